@@ -1,0 +1,39 @@
+"""Successive-selection models for marketing targeting and scoring."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from funnel.errors import FunnelError as FunnelError
+    from funnel.stages.fitting import fit as fit
+    from funnel.stages.model import Model as Model
+    from funnel.stages.model_file import load as load
+    from funnel.stages.model_file import show as show
+    from funnel.studies.demo import demo as demo
+    from funnel.studies.simulate import simulate as simulate
+    from funnel.tables.check import check as check
+    from funnel.targeting.score import score as score
+
+# Imported on first use, so that the command starts at once.
+_HOMES = {
+    "FunnelError": "errors",
+    "Model": "stages.model",
+    "check": "tables.check",
+    "demo": "studies.demo",
+    "fit": "stages.fitting",
+    "load": "stages.model_file",
+    "score": "targeting.score",
+    "show": "stages.model_file",
+    "simulate": "studies.simulate",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'funnel' has no attribute '{name}'")
+    return getattr(import_module(f"funnel.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from funnel.cli.app import main
+
+main()

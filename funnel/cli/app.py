@@ -1,0 +1,43 @@
+"""The `funnel` command."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from funnel.cli.messages import say
+from funnel.errors import FunnelError
+
+COMMANDS = ("demo", "check", "fit", "show", "score", "simulate")
+
+app = typer.Typer(
+    help="Fit a marketing funnel, and decide whom to contact. Start with `funnel demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _name in COMMANDS:
+    app.command(_name)(import_module(f"funnel.cli.{_name}").command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"funnel {version('funnel-kit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(version: bool = typer.Option(False, "--version", help="Show the version.", callback=_version)) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="funnel")
+    except FunnelError as error:
+        say(f"Error: {error}")
+        sys.exit(2)

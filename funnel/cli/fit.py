@@ -1,0 +1,21 @@
+from typing import Any
+
+from funnel.cli.messages import call, say
+from funnel.cli.options import FORMAT, METHOD, OUTCOMES, SEED, SOURCE, TRAINING, Data, one, switch, with_options
+from funnel.cli.printing import print_result
+
+OWN = {
+    "output": one("FILE", "Save the model as JSON.", "--output", "-o"),
+    "kind": one("dependent|independent|collapsed", "Which model. Default: dependent."),
+    **METHOD,
+    "robust": switch("--robust", "Sandwich standard errors, with --method ml."),
+    "cluster": one("COL", "Standard errors clustered by this column, with --method ml."),
+}
+
+
+@with_options(TRAINING, OWN, SEED, OUTCOMES, SOURCE, FORMAT)
+def command(data: Data = None, **options: Any) -> None:
+    """Fit a model of the funnel."""
+    style = options.pop("format", None)
+    print_result(call("fit", data, **options), style, omit=("notices",))
+    say(f"Saved {options['output']}." if "output" in options else "The model is not saved; add -o model.json to keep it.")

@@ -1,0 +1,69 @@
+"""Notices and progress on stderr."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from funnel.errors import log
+
+_QUIET_SECONDS = 1.0  # work shorter than this shows no progress
+_LOG_SECONDS = 5.0  # between lines of progress in a log file
+
+
+def say(message: str) -> None:
+    """Print a message that may quote a customer's text, which must not drive the terminal."""
+    print(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", message), file=sys.stderr, flush=True)
+
+
+class _Messages(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.next_progress = time.monotonic() + _QUIET_SECONDS
+        self.spinner: Any = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno > logging.INFO:
+            self.stop()
+            say(message)
+        elif self.spinner:
+            self.spinner.update(message)
+        elif time.monotonic() >= self.next_progress:
+            if sys.stderr.isatty():
+                from rich.console import Console
+
+                self.spinner = Console(stderr=True, markup=False).status(message)
+                self.spinner.start()
+            else:
+                self.next_progress = time.monotonic() + _LOG_SECONDS
+                say(f"{message} ...")
+
+    def stop(self) -> None:
+        if self.spinner:
+            self.spinner.stop()
+            self.spinner = None
+
+
+@contextmanager
+def shown() -> Iterator[None]:
+    handler, level = _Messages(), log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        handler.stop()
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def call(name: str, *arguments: Any, **options: Any) -> Any:
+    """Run the function that a command is a shell over, with its messages shown."""
+    from importlib import import_module
+
+    with shown():
+        return getattr(import_module("funnel"), name)(*arguments, **options)

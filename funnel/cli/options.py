@@ -1,0 +1,90 @@
+"""The groups of options that commands share. Nothing heavy is imported here, so that --help is quick."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, Literal
+
+import typer
+
+
+def one(metavar: str, description: str, *flags: str, kind: Any = str) -> Any:
+    return Annotated[kind | None, typer.Option(*flags, metavar=metavar, help=description, show_default=False)]
+
+
+def many(metavar: str, description: str, *flags: str) -> Any:
+    return one(metavar, f"{description} Repeatable.", *flags, kind=list[str])
+
+
+def switch(flag: str, description: str) -> Any:
+    return Annotated[bool | None, typer.Option(flag, help=description, show_default=False)]
+
+
+ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model file from `funnel fit`.")]
+Data = Annotated[
+    str | None, typer.Argument(metavar="DATA", help="A CSV, Parquet, JSON Lines, xlsx or DuckDB file, or a glob.", show_default=False)
+]
+
+SOURCE = {
+    "table": one("NAME", "The table of a DuckDB file."),
+    "query": one("SQL", "A SELECT that gives the rows. A file given as DATA is called `data` in it."),
+    "sql": one("FILE", "A file that holds such a SELECT."),
+    "where": one("SQL", "Use only the rows that meet this condition."),
+    "sheet": one("NAME", "The sheet of a workbook."),
+    "decimal": one(".|,", "The decimal mark, where numbers such as 12.500 leave it open."),
+    "date_order": one("dmy|mdy|ymd", "The order in dates, where ones such as 01/02/24 leave it open."),
+    "uneven": one("pad", "Take the missing cells of short rows as empty."),
+}
+OUTCOMES = {
+    "passed": many("STAGE=LABEL", "A label that means passed; all others then mean failed."),
+    "empty": many("STAGE=open|failed", "What an empty outcome means on a stage that was reached."),
+    "skipped": one("fill|drop", "What to do with rows that passed a stage without passing an earlier one."),
+    "entered": one("COL", "The date on which each lead came in. Leads that are too young then don't count."),
+    "window": many("[STAGE=]TIME", "How long a lead may take, as in 90d. Default: 95% of the observed delays."),
+    "as_of": one("DATE", "The day of the export. Default: the last date in the table."),
+}
+WEIGHT = {"weight": one("COL", "How many customers each row stands for.")}
+TRAINING = {
+    "stages": many("NAME|FORMULA", "A stage, in funnel order: its outcome column, or 'outcome ~ terms'.", "--stage"),
+    "id": many("COL", "The column that identifies a row."),
+    "exclude": many("COL", "A column to keep out of the covariates."),
+    "categorical": many("COL", "A column to read as categories."),
+    "offer": one("COL", "A column that the firm chose. It stays in, and may interact with the other covariates."),
+    "keep": many("TERM", "A term that the posterior may not leave out."),
+    **WEIGHT,
+}
+METHOD = {"method": one("bayes|ml|saturated", "How to estimate. Default: bayes.")}
+SEED = {"seed": one("N", "Changes the random draws.", kind=int)}
+GOAL = {
+    "given": one("STAGE", "Take everyone to have passed this stage."),
+    "goal": one("STAGE", "The stage that counts as success. Default: the last."),
+}
+MONEY = {
+    "value": many("[STAGE=]EXPR", "SQL for what passing a stage earns; by default, the goal."),
+    "cost": many("[STAGE=]EXPR", "SQL for what passing a stage costs; by default, what a contact costs."),
+}
+WRITING = {
+    "output": one("FILE", "Write to a .csv, .tsv, .parquet, .jsonl, .json or .xlsx file.", "--output", "-o"),
+    "into": one("TABLE", "Write to a table in the input's database, or in --database."),
+    "database": one("FILE", "The DuckDB file for --into."),
+    "replace": switch("--replace", "Replace the table if it exists."),
+}
+FORMAT = {"format": one("table|csv|json", "How to print the result.", kind=Literal["table", "csv", "json"])}
+
+
+def with_options(*groups: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add options to a command. It gets, as `**options`, only those that were given, so defaults live in one place."""
+    added = {name: annotation for group in groups for name, annotation in group.items()}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            command(**{name: value for name, value in given.items() if value is not None})
+
+        own = [one for one in inspect.signature(command).parameters.values() if one.kind is not one.VAR_KEYWORD]
+        extra = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in added.items()]
+        run.__signature__ = inspect.Signature([*own, *extra])  # type: ignore[attr-defined]
+        run.__annotations__ = {one.name: one.annotation for one in (*own, *extra)}
+        return run
+
+    return decorate

@@ -1,0 +1,55 @@
+"""Results on stdout, in the format that was asked for."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, Any
+
+from funnel.errors import refuse
+from funnel.results import Result, Section
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def print_result(result: Result, style: str | None, omit: tuple[str, ...] = ()) -> None:
+    """`omit` names sections that stderr has just shown a person."""
+    sections = result.sections()
+    if style == "csv":
+        print_frame(next(one.frame for one in sections if one.main and one.frame is not None), style)
+    elif style == "json":
+        whole: dict[str, Any] = {}
+        for section in sections:
+            if section.figures is not None:
+                whole |= section.figures
+            elif section.frame is not None:
+                whole[section.key] = json.loads(section.frame.write_json())
+                whole |= {f"{section.key}_notes": section.lines} if section.lines else {}
+            else:
+                whole[section.key] = section.lines + section.code
+        print(json.dumps(whole, indent=1))
+    else:
+        from funnel.reporting.text import as_text
+
+        print(as_text([section for section in sections if section.key not in omit]))
+
+
+def print_frame(frame: "pl.DataFrame", style: str | None, ids: list[str] | None = None) -> None:
+    """Rows are a table on a terminal and CSV in a pipe, unless `style` says otherwise."""
+    style = style or ("table" if sys.stdout.isatty() else "csv")
+    if style == "table":
+        from funnel.reporting.text import as_text
+
+        print(as_text([Section("rows", frame=frame)]) or "No rows.")
+    else:
+        from funnel.tables.writing import as_batches, write_text
+
+        sys.stdout.flush()
+        write_text(as_batches(frame), sys.stdout.buffer, style, ids or ())
+
+
+def printed_style(options: dict[str, Any]) -> tuple[bool, str | None]:
+    """Whether rows go to stdout, and in which format. Takes --format out of the options."""
+    style, printed = options.pop("format", None), not ({"output", "into"} & set(options))
+    if not printed:
+        refuse("is for printed results; -o takes its format from the file's ending", format=style)
+    return printed, style

@@ -1,0 +1,32 @@
+from typing import Any
+
+from funnel.cli.messages import call
+from funnel.cli.options import FORMAT, GOAL, MONEY, OUTCOMES, SOURCE, WRITING, Data, ModelFile, many, one, switch, with_options
+from funnel.cli.printing import print_frame, printed_style
+
+LIST = {
+    "top": one("N|P%", "List only the best N rows, or the best P percent."),
+    "no_rank": switch("--no-rank", "Keep the input's order, and stream."),
+    "by": one("COL", "Rank within each group; --top then applies to each."),
+    "open": switch("--open", "Score only rows still in the funnel, each given the stages it has passed."),
+    "suppress": many("DATA", "A do-not-contact list, matched on the id."),
+    "id": many("COL", "The column that identifies a row. Default: the model's."),
+    "columns": many("COL", "A column to carry along."),
+    "reasons": one("N", "Name the N covariates that raise or lower each score most.", kind=int),
+    "intervals": switch("--intervals", "Add each score's 95% interval."),
+}
+OFFERS = {
+    "budget": one("AMOUNT", "End the list where its expected cost would exceed this.", kind=float),
+    "set": many("COL=LEVEL", "Score as if a covariate had this level."),
+    "best": one("COL[=LEVELS]", "Choose each customer's best level: of all, of a,b,c or of LOW:HIGH."),
+    "versus": many("COL=LEVEL", "Rank by the gain over this baseline."),
+}
+
+
+@with_options(LIST, GOAL, MONEY, OFFERS, WRITING, FORMAT, SOURCE, OUTCOMES)
+def command(model: ModelFile, data: Data = None, **options: Any) -> None:
+    """Score customers and list the best first."""
+    printed, style = printed_style(options)
+    frame = call("score", model, data, **options)
+    if printed:
+        print_frame(frame, style, frame.columns[: frame.columns.index("score")])

@@ -1,0 +1,69 @@
+"""The one family of errors, and the channel for notices and progress."""
+
+import difflib
+import logging
+from collections.abc import Iterable, Sequence
+
+# Notices are warnings, so Python shows them on stderr with no set-up. Progress is logged as info.
+log = logging.getLogger("funnel")
+SUMMARY = 25  # the level of closing summaries, which the command shows and Python by default does not
+
+
+class FunnelError(Exception):
+    """Something that the user can mend. The message says how."""
+
+
+class DataError(FunnelError):
+    """The table cannot be read, or not with one meaning."""
+
+
+class OptionError(FunnelError):
+    """An option or formula is malformed, or cannot apply."""
+
+
+class FitError(FunnelError):
+    """The data do not support the model that was asked for."""
+
+
+class ModelFileError(FunnelError):
+    """The file is not a model that this release can open."""
+
+
+def raise_together(problems: Sequence[str], kind: type[FunnelError] = DataError) -> None:
+    """Raise all problems as one error, so that one round of edits mends them."""
+    if len(problems) > 1:
+        raise kind(f"{len(problems)} problems:\n" + "\n".join(f"- {problem}" for problem in problems))
+    if problems:
+        raise kind(problems[0])
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Names for a message, cut short where there are many."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def fold(name: str) -> str:
+    """A name without its letter case and stray spaces."""
+    return " ".join(name.split()).casefold()
+
+
+def find(name: str, names: Sequence[str], what: str) -> str:
+    """The one of `names` that the user means by `name`."""
+    if name in names:
+        return name
+    folded = {fold(known): known for known in names}
+    wanted = fold(str(name))
+    if wanted in folded:
+        return folded[wanted]
+    close = difflib.get_close_matches(wanted, folded, n=1)
+    hint = f"Did you mean '{folded[close[0]]}'?" if close else f"Choose from: {listed(names, 12) or 'none'}."
+    raise OptionError(f"There is no {what} '{name}'. {hint}")
+
+
+def refuse(reason: str, **options: object) -> None:
+    """Refuse whichever of `options` was given, since it cannot apply."""
+    for name, value in options.items():
+        if value is not None and value is not False and value != ():
+            raise OptionError(f"--{name.rstrip('_').replace('_', '-')} {reason}.")

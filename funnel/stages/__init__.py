@@ -1,0 +1,1 @@
+"""Orthant probabilities, the likelihood, the estimators, and the fitted model with its file."""

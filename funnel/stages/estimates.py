@@ -1,0 +1,51 @@
+"""What an estimator hands back, whatever its method."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec import Struct
+
+from funnel.stages.quadrature import Array
+from funnel.tables.terms import Equation
+
+DRAWS = 400
+
+
+class Summary(Struct, frozen=True, forbid_unknown_fields=True):
+    """A column of figures for each parameter. None stands where there is no such figure."""
+
+    estimate: list[float]
+    std_error: list[float | None]
+    lower: list[float | None]
+    upper: list[float | None]
+    inclusion: list[float | None]
+
+    @classmethod
+    def of(cls, estimate: Array, *figures: Array) -> "Summary":
+        """Figures left off at the end are unknown."""
+        given = [*figures, *[np.full(len(estimate), np.nan)] * (4 - len(figures))]
+        return cls(estimate.tolist(), *([None if np.isnan(one) else one for one in own.tolist()] for own in given))
+
+
+class IndependenceTest(Struct, frozen=True, forbid_unknown_fields=True):
+    """The likelihood-ratio test of the dependent model against the independent one."""
+
+    statistic: float
+    degrees_of_freedom: int
+    p_value: float
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Parameters are the coefficients in their own units, stage after stage, and then any correlations."""
+
+    equations: list[Equation]
+    point: Array
+    draws: Array
+    summary: Summary
+    log_likelihood: float
+    links: Summary | None = None
+    independence_test: IndependenceTest | None = None
+    diagnostics: dict[str, float] = field(default_factory=dict)
+    findings: list[str] = field(default_factory=list)
+    cautions: list[str] = field(default_factory=list)

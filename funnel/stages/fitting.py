@@ -1,0 +1,136 @@
+"""`funnel.fit`: from a table to a model."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from funnel.errors import FitError, OptionError, log, raise_together, refuse
+from funnel.stages.design import load_design
+from funnel.stages.estimates import Estimates
+from funnel.stages.model import Model
+from funnel.stages.threads import single_blas
+from funnel.tables import limits
+from funnel.tables.files import check_target
+from funnel.tables.options import Names, Request, TrainingOptions, as_list, checked_seed, split_options
+from funnel.tables.sources import open_table
+from funnel.tables.terms import inputs
+from funnel.tables.training import Training, prepare
+
+if TYPE_CHECKING:
+    from funnel.stages.bayes.prior import Prior
+
+KINDS = ("dependent", "independent", "collapsed")
+METHODS = ("bayes", "ml", "saturated")
+
+
+def fit(
+    data: Any = None,
+    stages: Names = None,
+    *,
+    kind: str = "dependent",
+    method: str = "bayes",
+    robust: bool = False,
+    cluster: str | None = None,
+    prior: "Prior | None" = None,
+    seed: int = 0,
+    output: str | Path | None = None,
+    **options: Unpack[TrainingOptions],
+) -> Model:
+    """Fit a funnel.
+
+    `stages` are in funnel order: each an outcome column, which offers every usable column as a covariate, or a formula
+    such as "applied ~ risk + log(income)". The other options are those of `funnel fit`; `prior` is a `funnel.Prior`.
+    """
+    source, request = split_options(stages, options)
+    request = plan(request, kind, method, robust, cluster, prior)
+    with open_table(data, **source) as table:
+        if output is not None:
+            check_target(Path(output), table.files)
+        log.info("Reading the table")
+        model = fit_training(prepare(table, request), kind, method, robust, prior, checked_seed(seed))
+    if output is not None:
+        model.save(output)
+    return model
+
+
+def plan(
+    request: Request, kind: str, method: str, robust: bool = False, cluster: str | None = None, prior: "Prior | None" = None
+) -> Request:
+    """The request as this kind and method need it. Options that cannot apply are refused."""
+    for option, value, choices in (("kind", kind, KINDS), ("method", method, METHODS)):
+        if value not in choices:
+            raise OptionError(f"--{option} takes {', '.join(choices)}, not '{value}'.")
+    if method != "ml":
+        refuse("needs --method ml", robust=robust, cluster=cluster)
+    if method != "bayes":
+        refuse("needs --method bayes; the other methods keep every term", keep=as_list(request.keep) or None)
+        if prior is not None:
+            raise OptionError('prior= needs method="bayes".')
+    if kind == "dependent" and (count := len(as_list(request.stages))) > limits.DEPENDENT_STAGES:
+        raise OptionError(
+            f"The dependent model takes at most {limits.DEPENDENT_STAGES} stages, not {count}. "
+            "Merge some, or use --kind independent."
+        )
+    return replace(request, cluster=cluster, collapsed=kind == "collapsed", shrunk=method == "bayes")
+
+
+def fit_training(
+    training: Training, kind: str, method: str, robust: bool = False, prior: "Prior | None" = None, seed: int = 0
+) -> Model:
+    request, notices = training.request, training.all_notices()
+    for notice in notices:
+        log.warning(notice)
+    raise_together(training.problems)
+    assert training.outcomes
+    told = len(notices)
+    with single_blas():
+        estimates = _estimate(training, kind == "dependent" and len(training.equations) > 1, method, robust, prior, seed, notices)
+    for notice in (*notices[told:], *estimates.cautions):
+        log.warning(notice)
+    used = {key for equation in estimates.equations for piece in equation.pieces for key in inputs(piece.expression)}
+    errors = f"clustered by {request.cluster}" if request.cluster else "robust" if robust else "observed information"
+    return Model(
+        kind=kind,  # type: ignore[arg-type]
+        method=method,  # type: ignore[arg-type]
+        outcomes=training.outcomes.stages,
+        id=tuple(as_list(request.id)),
+        entered=request.outcome_options.get("entered"),
+        offer=training.offer,
+        columns=tuple(column for key, column in training.columns.items() if key in used),
+        equations=tuple(estimates.equations),
+        point=estimates.point.tolist(),
+        summary=estimates.summary,
+        link_summary=estimates.links,
+        log_likelihood=estimates.log_likelihood,
+        independence_test=estimates.independence_test,
+        standard_errors=errors if method == "ml" else None,
+        tallies=training.outcomes.tallies(),
+        diagnostics=estimates.diagnostics,
+        findings=tuple(estimates.findings),
+        cautions=tuple(estimates.cautions),
+        notices=tuple(notices),
+        left_out=training.left_out,
+        parameter_draws=estimates.draws.tolist(),
+    )
+
+
+def _estimate(
+    training: Training, linked: bool, method: str, robust: bool, prior: "Prior | None", seed: int, notices: list[str]
+) -> Estimates:
+    if method == "bayes":
+        from funnel.stages.bayes import posterior
+
+        return posterior.estimate(training, linked, prior, seed, notices)
+    if (size := sum(len(equation.names) for equation in training.equations)) > limits.COEFFICIENTS:
+        raise FitError(
+            f"The model has {size:,} coefficients, and --method {method} takes at most {limits.COEFFICIENTS:,}. "
+            "Name fewer terms, or use --method bayes, which sifts them."
+        )
+    design, equations = load_design(training, training.equations)
+    if method == "saturated":
+        from funnel.stages.bayes import saturated
+
+        return saturated.estimate(design, equations, linked, seed)
+    from funnel.stages import ml
+
+    return ml.estimate(design, equations, linked, robust or bool(training.request.cluster), seed, notices)

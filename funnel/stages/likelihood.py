@@ -1,0 +1,107 @@
+"""The likelihood: a pure function from a block of rows to sums.
+
+A row seen at m stages contributes Φ_m(s ∘ Xβ; s s' ∘ R), where the sign s is -1 for a stage that it failed. With no
+correlations that is a product over stages, which is the independent model; with one stage it is the collapsed model.
+Parameters are the coefficients, then any correlations.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from funnel.stages.correlation import matrix, pairs
+from funnel.stages.derivatives import Derivatives
+from funnel.stages.design import Block, Design
+from funnel.stages.orthant import UNIVARIATE, Orthant
+from funnel.stages.quadrature import Array
+
+
+@dataclass(frozen=True)
+class Sums:
+    value: float
+    gradient: Array
+    hessian: Array
+    lowest: float  # the log-likelihood of the least likely row
+
+    def __add__(self, other: "Sums") -> "Sums":
+        lowest = min(self.lowest, other.lowest)
+        return Sums(self.value + other.value, self.gradient + other.gradient, self.hessian + other.hessian, lowest)
+
+
+@dataclass(frozen=True)
+class _Input:
+    """An argument of a row's orthant: a limit, moved by coefficients through `x`, or a correlation."""
+
+    variables: tuple[int, ...]
+    span: slice
+    sign: float
+    x: Array
+
+
+class Likelihood:
+    """At one point, or at a batch of them on the first axis."""
+
+    def __init__(self, design: Design, coefficients: Array, correlations: Array, rough: bool = False) -> None:
+        self.design, self.rough = design, rough
+        self.coefficients = design.dense(coefficients)
+        self.correlation = matrix(correlations) if correlations.shape[-1] else None
+        self.size = design.size + correlations.shape[-1]
+        self._orthants: dict[tuple[int, bool], Orthant] = {}
+
+    def _factors(self, block: Block) -> Iterator[tuple[range, Orthant, list[Array]]]:
+        """The independent factors of a row's probability: their stages, orthant and limits."""
+        signs = np.array([block.sign(stage) for stage in range(block.depth)])
+        signed = np.moveaxis(self.coefficients[..., : block.depth, : len(block.x)] * signs[:, None], -2, 0)
+        limits = list((signed.reshape(-1, len(block.x)) @ block.x).reshape(*signed.shape[:-1], -1))
+        if self.correlation is None or block.depth == 1:
+            yield from ((range(stage, stage + 1), UNIVARIATE, [limit]) for stage, limit in enumerate(limits))
+            return
+        if (key := (block.depth, block.failed)) not in self._orthants:
+            own = self.correlation[..., : block.depth, : block.depth] * np.outer(signs, signs)
+            self._orthants[key] = Orthant(own, self.rough)
+        yield range(block.depth), self._orthants[key], limits
+
+    def _inputs(self, block: Block, stages: range) -> list[_Input]:
+        design = self.design
+        limits = [
+            _Input((i,), design.spans[stage], block.sign(stage), block.take(design.features[stage]))
+            for i, stage in enumerate(stages)
+        ]
+        return limits + [
+            _Input(pair, slice(design.size + i, design.size + i + 1), block.sign(pair[0]), block.x[:1])
+            for i, pair in enumerate(pairs(len(stages)))
+        ]
+
+    def value(self, block: Block) -> Array:
+        return sum(block.weighted(orthant.log_probability(limits)).sum(-1) for _, orthant, limits in self._factors(block))  # type: ignore[no-any-return]
+
+    def sums(self, block: Block) -> Sums:
+        value, lowest = 0.0, 0.0
+        gradient, hessian = np.zeros(self.size), np.zeros((self.size, self.size))
+        for stages, orthant, limits in self._factors(block):
+            row = Derivatives(orthant, limits)
+            value += block.weighted(row.log_probability).sum()
+            lowest = min(lowest, row.log_probability.min())
+            inputs = self._inputs(block, stages)
+            for i, one in enumerate(inputs):
+                gradient[one.span] = one.sign * (one.x @ block.weighted(row.first(one.variables)))
+                for other in inputs[i:]:
+                    curvature = block.weighted(row.second(one.variables, other.variables))
+                    part = one.x @ (other.x * curvature if len(other.x) > 1 else curvature[None]).T
+                    part *= one.sign * other.sign
+                    hessian[one.span, other.span], hessian[other.span, one.span] = part, part.T
+        return Sums(value, gradient, hessian, lowest)
+
+    def row_gradients(self, block: Block) -> Array:
+        """(parameters, rows), before weights."""
+        gradients = np.zeros((self.size, block.rows))
+        for stages, orthant, limits in self._factors(block):
+            row = Derivatives(orthant, limits)
+            for one in self._inputs(block, stages):
+                gradients[one.span] = one.x * (one.sign * row.first(one.variables))
+        return gradients
+
+    def total(self) -> Sums:
+        parts = self.design.map(self.sums)
+        return sum(parts, next(parts))

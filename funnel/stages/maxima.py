@@ -1,0 +1,138 @@
+"""Finding the highest maximum of the likelihood. Points are standardised coefficients, then any angles."""
+
+import numpy as np
+
+from funnel.errors import log
+from funnel.stages import correlation
+from funnel.stages.design import Block, Design
+from funnel.stages.likelihood import Likelihood, Sums
+from funnel.stages.newton import Summit, climb
+from funnel.stages.orthant import mills
+from funnel.stages.quadrature import Array
+
+TOLERANCE = 1e-6
+_WARM_ROWS = 1_500  # of each outcome, for a start on a large table
+_SEARCH_ROWS = 50_000
+
+
+class Surface:
+    """The log-likelihood. A `ridge` keeps the fit of a subsample finite where that subsample alone is separated."""
+
+    def __init__(self, design: Design, ridge: float = 0.0, rough: bool = False) -> None:
+        self.design, self.ridge, self.rough = design, ridge, rough
+
+    def __call__(self, point: Array) -> Sums:
+        size = self.design.size
+        coefficients, angles = point[:size], point[size:]
+        if not len(angles):
+            sums = Likelihood(self.design, coefficients, angles).total()
+        else:
+            correlations, jacobian, curvature = correlation.angle_derivatives(angles)
+            sums = Likelihood(self.design, coefficients, correlations, self.rough).total()
+            sums.hessian[size:] = jacobian @ sums.hessian[size:]
+            sums.hessian[:, size:] = sums.hessian[:, size:] @ jacobian.T
+            sums.hessian[size:, size:] += curvature @ sums.gradient[size:]
+            sums.gradient[size:] = jacobian @ sums.gradient[size:]
+        if not self.ridge:
+            return sums
+        sums.gradient[:size] -= self.ridge * coefficients
+        sums.hessian[range(size), range(size)] -= self.ridge
+        return Sums(sums.value - self.ridge / 2 * coefficients @ coefficients, sums.gradient, sums.hessian, sums.lowest)
+
+    def reach(self, point: Array) -> Array:
+        return np.where(np.arange(len(point)) < self.design.size, 1e3, 0.5)
+
+    def climb(self, point: Array, tolerance: float = TOLERANCE) -> Summit:
+        return climb(self, point, tolerance, self.reach(point))
+
+
+class Search:
+    def __init__(self, design: Design) -> None:
+        self.design, self.surface = design, Surface(design)
+        rows = max(_WARM_ROWS, 30 * design.size, design.rows // 100)
+        self.small = design.thinned(rows)
+        self.warm = Surface(self.small, 0.1, rough=True) if design.rows > 2 * self.small.rows else None
+
+    def independent(self, tolerance: float) -> Summit:
+        start = np.zeros(self.design.size)
+        return self.surface.climb(self.warm.climb(start, 1.0).point if self.warm else start, tolerance)
+
+    def dependent(self, independent: Array) -> Summit:
+        start = np.concatenate([independent, np.zeros(len(correlation.pairs(self.design.stages)))])
+        warmed = self.warm.climb(start, 0.1) if self.warm else None
+        first = self.surface.climb(warmed.point if warmed and warmed.converged else start)
+        if self._is_plain(first, independent):
+            return first
+        return self._highest(first, start)
+
+    def _is_plain(self, summit: Summit, independent: Array) -> bool:
+        """Whether there is no sign of what gives rise to several maxima.
+
+        The signs are a correlation known only vaguely, or only through the curve of the selection effect and not
+        through an excluded covariate; a row far in the tail; and a maximum near the boundary.
+        """
+        size = self.design.size
+        if not summit.converged or summit.sums.lowest < -np.log(self.design.rows) - 5:
+            return False
+        variances = np.linalg.pinv(-summit.sums.hessian, hermitian=True).diagonal()[size:]
+        sharp = (variances > 0).all() and variances.max() < 0.25**2 and np.abs(summit.point[size:]).max() < 1.3
+        return bool(sharp and self.excluded_share(independent) > 0.1)
+
+    def excluded_share(self, independent: Array) -> float:
+        """The least share of a selection effect's variance that a later stage's other inputs leave unexplained."""
+        coefficients, least = self.design.dense(independent), 1.0
+        for stage in range(1, self.design.stages):
+            gram = 0.0
+            for block in (one for one in self.small.blocks if isinstance(one, Block) and one.depth > stage):
+                effects = mills(coefficients[:stage, : len(block.x)] @ block.x)
+                inputs = np.concatenate([block.take(self.design.features[stage]), effects])
+                gram = gram + block.weighted(inputs) @ inputs.T
+            assert isinstance(gram, np.ndarray)
+            spread = (gram.diagonal() - gram[0] ** 2 / gram[0, 0])[-stage:]
+            alone = 1 / np.linalg.inv(gram + 1e-9 * gram[0, 0] * np.eye(len(gram))).diagonal()[-stage:]
+            least = min(least, (alone / np.maximum(spread, 1e-4 * gram[0, 0])).min())
+        return float(least)
+
+    def _highest(self, first: Summit, start: Array) -> Summit:
+        """Climb from both ends of every correlation, and start again from any higher maximum that this finds."""
+        size = self.design.size
+        whole = self.design.rows <= 4 * _SEARCH_ROWS
+        rough = Surface(self.design, rough=True) if whole else Surface(self.design.thinned(_SEARCH_ROWS), 0.1, True)
+        found = [first if whole else rough.climb(first.point, 1e-3)]
+        tried: list[Array] = []
+
+        def is_known(point: Array, value: float) -> bool:
+            near = (one for one in found if np.abs(np.sin(one.point[size:]) - np.sin(point[size:])).max() < 0.1)
+            return any(one.converged and value <= one.value for one in near)
+
+        for _ in range(3):
+            best = max(found, key=lambda one: one.value)
+            centre = np.arcsin(np.sin(best.point[size:]))
+            for pair in range(len(centre)):
+                for end in (-1.25, 1.25, 0.0):
+                    angles = np.clip(centre, -1.0, 1.0)
+                    angles[pair] = end
+                    if abs(centre[pair] - end) < 0.35 or any(np.abs(angles - old).max() < 0.35 for old in tried):
+                        continue
+                    tried.append(angles)
+                    log.info("Looking for a higher maximum: start %d", len(tried))
+                    point = np.concatenate([self._refit(rough, start[:size], angles), angles])
+                    found.append(climb(rough, point, 1e-3, rough.reach(point), is_known, iterations=60))
+            if max(one.value for one in found) < best.value + 0.01:
+                break
+        found.sort(key=lambda one: -one.value)
+        margin = 0.05 if whole else 4.0
+        rivals = [one for one in found[:4] if one.value > found[0].value - margin and one is not first]
+        polished = [first, *(self.surface.climb(one.point) for one in rivals)]
+        return max(polished, key=lambda one: one.value + 1e-4 * one.converged + 1e-6 * (one is first))
+
+    @staticmethod
+    def _refit(surface: Surface, coefficients: Array, angles: Array) -> Array:
+        """The best coefficients at fixed angles. In them alone the likelihood is concave."""
+        size = len(coefficients)
+
+        def at_angles(point: Array) -> Sums:
+            sums = surface(np.concatenate([point, angles]))
+            return Sums(sums.value, sums.gradient[:size], sums.hessian[:size, :size], sums.lowest)
+
+        return climb(at_angles, coefficients, 1.0, surface.reach(coefficients), iterations=8).point

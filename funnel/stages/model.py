@@ -1,0 +1,155 @@
+"""The fitted model. Its fields are exactly what the model file holds."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from funnel.errors import find
+from funnel.results import Result, Section
+from funnel.stages import correlation
+from funnel.stages.estimates import IndependenceTest, Summary
+from funnel.stages.quadrature import Array
+from funnel.tables.columns import Column
+from funnel.tables.files import whole_file
+from funnel.tables.stage import Stage
+from funnel.tables.terms import Equation
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FORMAT_VERSION = 1
+
+
+class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=True):
+    """A successive-selection model. Make one with `funnel.fit` or `funnel.load`.
+
+    Parameters are the coefficients, stage after stage, and then a dependent model's correlations.
+    """
+
+    format_version: int = FORMAT_VERSION
+    kind: Literal["dependent", "independent", "collapsed"]
+    method: Literal["bayes", "ml", "saturated", "true"]
+    outcomes: tuple[Stage, ...]
+    id: tuple[str, ...] = ()
+    entered: str | None = None
+    offer: str | None = None
+    columns: tuple[Column, ...]
+    equations: tuple[Equation, ...]
+    point: list[float]  # what scores are computed from
+    summary: Summary
+    link_summary: Summary | None = None
+    log_likelihood: float | None = None
+    independence_test: IndependenceTest | None = None
+    standard_errors: str | None = None
+    tallies: tuple[tuple[float, float, float], ...] = ()  # passed, failed and open at each stage
+    diagnostics: dict[str, float] = {}
+    findings: tuple[str, ...] = ()
+    cautions: tuple[str, ...] = ()
+    notices: tuple[str, ...] = ()
+    left_out: dict[str, str] = {}
+    parameter_draws: list[list[float]]
+
+    __repr__ = Result.__repr__
+
+    @property
+    def stages(self) -> list[str]:
+        return [stage.name for stage in self.outcomes]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        ends = np.cumsum([len(equation.names) for equation in self.equations]).tolist()
+        return [slice(start, end) for start, end in zip([0, *ends], ends)]
+
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        stages = self.stages if self.kind == "dependent" else []
+        return [(stages[stage], stages[earlier]) for stage, earlier in correlation.pairs(len(stages))]
+
+    def correlation_matrix(self, parameters: Array) -> Array:
+        """For one vector of parameters, or for each of several."""
+        if self.pairs:
+            return correlation.matrix(parameters[..., self.spans[-1].stop :])
+        return np.broadcast_to(np.eye(len(self.equations)), (*parameters.shape[:-1], *[len(self.equations)] * 2))
+
+    def stage_position(self, name: str) -> int:
+        return self.stages.index(find(name, self.stages, "stage"))
+
+    @cached_property
+    def coefficients(self) -> "pl.DataFrame":
+        """stage, term, estimate, std_error, lower, upper, inclusion."""
+        names = [(equation.stage, name) for equation in self.equations for name in equation.names]
+        return _frame(["stage", "term"], names, self.summary, 0)
+
+    @cached_property
+    def correlations(self) -> "pl.DataFrame":
+        """stage, earlier_stage, estimate, std_error, lower, upper, inclusion."""
+        return _frame(["stage", "earlier_stage"], self.pairs, self.summary, self.spans[-1].stop)
+
+    @cached_property
+    def links(self) -> "pl.DataFrame":
+        """The posterior of the links λ, with the columns of `correlations`. Empty for maximum likelihood."""
+        return _frame(["stage", "earlier_stage"], self.pairs if self.link_summary else [], self.link_summary or self.summary, 0)
+
+    @cached_property
+    def draws(self) -> "pl.DataFrame":
+        """A row for each draw: `stage ~ term`, then `correlation(stage, earlier)` and `link(stage, earlier)`."""
+        import polars as pl
+
+        values = np.array(self.parameter_draws)
+        names = [f"{equation.stage} ~ {name}" for equation in self.equations for name in equation.names]
+        names += [f"{what}({stage}, {earlier})" for what in ("correlation", "link") for stage, earlier in self.pairs]
+        if self.pairs:
+            links = correlation.to_links(self.correlation_matrix(values) + 1e-14 * np.eye(len(self.equations)))
+            values = np.concatenate([values, np.where(np.abs(links) < 1e-12, 0, links)], 1)
+        return pl.DataFrame(values, schema=names, orient="row")
+
+    @cached_property
+    def counts(self) -> "pl.DataFrame":
+        """stage, reached, passed, failed, open and rate, in the training data."""
+        from funnel.tables.check import counts_frame
+
+        return counts_frame(self.stages, self.tallies)
+
+    def save(self, path: str | Path) -> None:
+        with whole_file(Path(path)) as partial:
+            partial.write_bytes(msgspec.json.encode(self) + b"\n")
+
+    def sections(self) -> list[Section]:
+        method = {"bayes": "adaptively parsimonious posterior", "ml": "maximum likelihood", "true": "true parameters"}
+        facts = [f"{self.kind.capitalize()} model of {' > '.join(self.stages)}: {method.get(self.method, 'saturated posterior')}."]
+        if self.log_likelihood is not None:
+            errors = f" Standard errors: {self.standard_errors}." if self.standard_errors else ""
+            facts.append(f"Log-likelihood {self.log_likelihood:.4f}.{errors}")
+        if test := self.independence_test:
+            facts.append(
+                f"Likelihood-ratio test of independent stages: chi-squared({test.degrees_of_freedom}) = "
+                f"{test.statistic:.2f}, p = {test.p_value:.3g}."
+            )
+        figures = {"kind": self.kind, "method": self.method, "log_likelihood": self.log_likelihood, **self.diagnostics}
+        figures["independence_test"] = msgspec.to_builtins(test)
+        coefficients, hidden = self.coefficients, ""
+        if self.method == "bayes":
+            coefficients = coefficients.filter(coefficients["inclusion"] >= 0.25)
+            if count := len(self.coefficients) - len(coefficients):
+                hidden = f"{count:,} coefficients with inclusion under 0.25 are not shown; --format csv lists all."
+        return [
+            Section("model", lines=tuple(facts), figures=figures),
+            Section("counts", "Funnel", self.counts),
+            Section("coefficients", "Coefficients", self.coefficients, (hidden,) if hidden else (), True, coefficients),
+            Section("correlations", "Correlations between stages", self.correlations, self.findings),
+            Section("links", "Links", self.links),
+            Section("cautions", "Cautions", lines=self.cautions),
+            Section("notices", "Notices", lines=self.notices),
+        ]
+
+
+def _frame(keys: list[str], names: list[tuple[str, str]], summary: Summary, start: int) -> "pl.DataFrame":
+    import polars as pl
+
+    labels = [pl.Series(key, [name[i] for name in names], pl.String) for i, key in enumerate(keys)]
+    figures = msgspec.structs.asdict(summary).items()
+    return pl.DataFrame(labels + [pl.Series(key, values[start : start + len(names)], pl.Float64) for key, values in figures])

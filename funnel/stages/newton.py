@@ -1,0 +1,74 @@
+"""Newton's method, for a function that need not be concave."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from funnel.stages.likelihood import Sums
+from funnel.stages.quadrature import Array
+
+
+@dataclass(frozen=True)
+class Summit:
+    """`point` includes the last step, which is too small to be worth another pass. `sums` are from before it."""
+
+    point: Array
+    value: float
+    sums: Sums
+    step: Array
+    converged: bool
+    concave: bool  # all the way up
+
+
+def _direction(sums: Sums) -> tuple[Array, bool]:
+    """The Newton step, with the curvature's sign turned in any direction where it points downhill."""
+    unit = 1 / np.sqrt(np.maximum(np.abs(sums.hessian.diagonal()), 1e-12))
+    information = -sums.hessian * np.outer(unit, unit)
+    gradient = sums.gradient * unit
+    try:
+        if np.linalg.cholesky(information).diagonal().min() > 1e-6:
+            return unit * np.linalg.solve(information, gradient), True
+    except np.linalg.LinAlgError:
+        pass
+    curvatures, axes = np.linalg.eigh(information)
+    return unit * (axes @ (axes.T @ gradient / np.maximum(np.abs(curvatures), 1e-10))), False
+
+
+def climb(
+    function: Callable[[Array], Sums],
+    point: Array,
+    tolerance: float,
+    reach: Array,
+    give_up: Callable[[Array, float], bool] = lambda point, value: False,
+    iterations: int = 200,
+) -> Summit:
+    """Climb until the squared distance to the top, in standard errors, is under `tolerance`.
+
+    No step moves a parameter further than its `reach`.
+    """
+    sums, concave, converged, trust = function(point), True, False, 1.0
+    step = np.zeros_like(point)
+    for _ in range(iterations):
+        step, is_concave = _direction(sums)
+        concave &= is_concave
+        rise = float(step @ sums.gradient)
+        # A long step that promises nothing runs along a flat or separated direction; follow it a little further.
+        if rise < tolerance and (np.abs(step).max() < 0.02 or rise < 1e-3 * tolerance):
+            small = np.abs(step).max() < 0.02
+            return Summit(point + step * small, sums.value + rise / 2 * small, sums, step, True, concave)
+        if give_up(point, sums.value):
+            break
+        share = min(1.0, trust / np.abs(step / reach).max())
+        for _ in range(25):
+            trial = function(point + share * step)
+            usable = np.isfinite(trial.hessian).all()
+            if usable and trial.value >= sums.value + 1e-4 * share * rise - 1e-13 * abs(sums.value):
+                break
+            share /= 3
+            trust = max(0.01, min(1.0, share * np.abs(step / reach).max()))
+        else:
+            converged = rise < 1e-4  # nothing is left but the rounding of the sums
+            break
+        point, sums, trust = point + share * step, trial, min(1.0, 2 * trust)
+    return Summit(point, sums.value, sums, step, converged, concave)

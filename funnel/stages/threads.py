@@ -1,0 +1,46 @@
+"""Work on blocks in threads. NumPy releases the GIL, and BLAS is held to one thread so that the two don't compete."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def cores() -> int:
+    return min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(cores(), "funnel")
+
+
+@cache
+def _controller() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def single_blas() -> AbstractContextManager[Any]:
+    return _controller().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+
+
+def in_order(work: Callable[[Item], Outcome], items: Iterable[Item], threaded: bool = True) -> Iterator[Outcome]:
+    """Like `map`. Results keep their order, so sums of them don't depend on timing, and few are held at once."""
+    if not threaded or cores() == 1:
+        yield from map(work, items)
+        return
+    pending: deque[Future[Outcome]] = deque()
+    for item in items:
+        pending.append(_pool(os.getpid()).submit(work, item))
+        if len(pending) > 2 * cores():
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

@@ -1,0 +1,1 @@
+"""Synthetic designs: those of the papers, and the demo campaign."""

@@ -1,0 +1,1 @@
+"""Data sources through DuckDB, outcomes, formulas and terms, and writing results."""

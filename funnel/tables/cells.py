@@ -1,0 +1,192 @@
+"""What a column's text spells: numbers in any usual style, yes and no, dates, or just text. Judged on every row."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from funnel.errors import DataError
+from funnel.tables import sql
+from funnel.tables.table import Table
+
+GAPS = ("", "na", "n/a", "#n/a", "null", "nan", "<na>", "\\n", "nat")
+YES, NO = ("1", "true", "t", "yes", "y"), ("0", "false", "f", "no", "n")
+# Among words these may be levels. Among numbers they can only be gaps.
+_NUMBER_GAPS = (*GAPS, "none", "-", "–", "—", ".", "?")
+
+_SPACE = "[ \u00a0\u202f]"
+_CURRENCY = r"(?:(?:US|R|A|C|NZ|HK)?\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|ZAR|INR|SEK|NOK|DKK|PLN|BRL|kr|zł)"
+DATE = (
+    r"(?:\d{1,4}[-/. ]+(?:\d{1,2}|MONTH)[-/., ]+\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d|MONTH[-. ]+\d\d?(?:st|nd|rd|th)?[-, ]+\d{2,4})"
+    r"(?:[ t,]+\d\d?:\d\d.*)?"
+).replace("MONTH", "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
+
+
+def _spelling(decimal: str, thousands: str) -> str:
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:[{thousands}'’]|{_SPACE})\d{{3}})+|[1-9]\d?(?:[{thousands}]\d\d)+[{thousands}]\d{{3}}"
+    digits = rf"(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    amount = rf"(?:{_CURRENCY}{_SPACE}*[-−]?)?{digits}(?:{_SPACE}*(?:%|{_CURRENCY}))?"
+    return rf"[-+−]?{amount}|{amount}-|{_CURRENCY}?\({amount}\)|[-+]?(?i:inf|infinity)"
+
+
+_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+
+
+@dataclass(frozen=True)
+class Cells:
+    kind: str  # number, code (digits that name something), boolean, date, text, empty or other
+    plain: bool = True  # a cast reads it
+    whole: bool = False
+    marks: str = "."  # the decimal marks under which it reads: both, if they give different values
+    percent: bool = False
+    stray: str | None = None  # a condition that finds the cells that are no numbers
+
+
+def trimmed(table: Table, column: str) -> str:
+    return f"trim({table.text(column)}, ' \t\r\n\u00a0')"
+
+
+def is_gap(table: Table, column: str, gaps: Sequence[str] = GAPS) -> str:
+    return f"(lower(coalesce({trimmed(table, column)}, '')) IN ({sql.texts(gaps)}))"
+
+
+def inspect(table: Table, columns: Sequence[str]) -> dict[str, Cells]:
+    new = [column for column in dict.fromkeys(columns) if column not in table.cells]
+    table.cells |= {column: Cells(table.storage(column)) for column in new}
+    spelt = [column for column in new if table.storage(column) == "text"]
+    for start in range(0, len(spelt), 100):
+        _inspect_plain(table, spelt[start : start + 100])
+    return {column: table.cells[column] for column in columns}
+
+
+def _inspect_plain(table: Table, columns: Sequence[str]) -> None:
+    """One cheap scan settles the columns of ordinary numbers. The others get a closer look."""
+    head = table.rows(f"SELECT {', '.join(map(table.text, columns))} FROM {table.source} LIMIT 20")
+    worded = {
+        column
+        for column, values in zip(columns, zip(*head))
+        if any(value and value.lower() not in _NUMBER_GAPS and re.search(r"[^-+.\deE ]", value) for value in values)
+    }
+    likely = [column for column in columns if column not in worded]
+    counts = [
+        f"[count(CASE WHEN try_cast({cell} AS DOUBLE) IS NULL OR contains({cell}, '_') THEN "
+        f"CASE WHEN {cell} IS NOT NULL AND NOT {is_gap(table, column, _NUMBER_GAPS)} THEN 1 END END), "
+        f"count(CASE WHEN {cell} >= '00' AND {cell} < '0:' OR strlen({cell}) > 15 AND {cell} SIMILAR TO '[0-9]+' THEN 1 END), "
+        f"count(CASE WHEN contains({cell}, '.') THEN 1 END), count(CASE WHEN {cell} LIKE '%.___' THEN 1 END), "
+        f"count(CASE WHEN {cell} >= '+' AND {cell} < ':' THEN 1 END), count(CASE WHEN {cell} LIKE '%e%' OR {cell} LIKE '%E%' THEN 1 END)]"
+        for column in likely
+        for cell in [table.text(column)]
+    ]
+    found = dict(zip(likely, table.rows(f"SELECT {', '.join(counts)} FROM {table.source}")[0])) if likely else {}
+    for column in columns:
+        odd, codes, dotted, thousandths, digits, exponents = found.get(column, [1] * 6)
+        if odd or not digits or 0 < dotted == thousandths:
+            table.cells[column] = _inspect_closely(table, column)
+        else:
+            table.cells[column] = Cells("code" if codes and not dotted else "number", whole=not (dotted or exponents))
+
+
+def _inspect_closely(table: Table, column: str) -> Cells:
+    def reads(cell: str, mark: str) -> str:
+        return f"regexp_full_match({cell}, {sql.text(_SPELLINGS[mark])})"
+
+    cell = trimmed(table, column)
+    grouped = f"SELECT {sql.name(column)}, count(*) AS __funnel_count FROM {table.source} GROUP BY 1"
+    distinct = f"SELECT {cell} AS cell, __funnel_count AS n FROM ({grouped})"
+    tallies = {
+        "filled": "true",
+        "dot": "dot",
+        "comma": "comma",
+        "marked": "dot AND comma AND regexp_matches(cell, '[.,]')",
+        "fraction": "regexp_matches(cell, '[.,eE]')",
+        "plain": "dot AND try_cast(cell AS DOUBLE) IS NOT NULL",
+        "percent": "ends_with(cell, '%')",
+        "code": "cell SIMILAR TO '0[0-9]+|[0-9]{16,}'",
+        "word": f"lower(cell) IN ({sql.texts(YES + NO)})",
+        "date": f"regexp_full_match(lower(cell), {sql.text(DATE)})",
+    }
+    *counts, currencies = table.rows(
+        f"SELECT {', '.join(f'coalesce(sum(n) FILTER ({condition}), 0)' for condition in tallies.values())}, "
+        f"count(DISTINCT nullif(regexp_extract(cell, {sql.text(_CURRENCY)}), '')) FILTER (dot OR comma) "
+        f"FROM (SELECT *, {reads('cell', '.')} AS dot, {reads('cell', ',')} AS comma FROM ({distinct}) "
+        f"WHERE lower(cell) NOT IN ({sql.texts(_NUMBER_GAPS)}))"
+    )[0]
+    count = dict(zip(tallies, counts))
+    filled, mark = count["filled"], "." if count["dot"] >= count["comma"] else ","
+    numbers = max(count["dot"], count["comma"])
+    if not filled:
+        return Cells("empty")
+    if count["word"] == filled > numbers:
+        return Cells("boolean", plain=False)
+    if count["date"] > max(numbers, filled / 2):
+        kind = "date"
+    elif numbers <= filled / 2:
+        kind = "text"
+    else:
+        kind = "code" if count["code"] and not count["fraction"] else "number"
+    found = Cells(kind, count["plain"] == filled, not count["fraction"], mark, count["percent"] > 0)
+    if numbers < filled:
+        return replace(found, stray=f"NOT ({is_gap(table, column, _NUMBER_GAPS)} OR {reads(cell, mark)})")
+    if currencies > 1:
+        symbol = f"nullif(regexp_extract({cell}, {sql.text(_CURRENCY)}), '')"
+        return replace(found, stray=f"{symbol} <> (SELECT mode({symbol}) FROM {table.source})")
+    return replace(found, marks=".,") if count["marked"] and count["dot"] == count["comma"] else found
+
+
+def number(table: Table, column: str, seen: tuple[float, float] | None = None, remedy: str = "") -> str:
+    """SQL for the column as a DOUBLE, NULL where empty. `seen` is its range in training, which can settle `12.500`."""
+    found, quoted = inspect(table, [column])[column], sql.name(column)
+    if table.storage(column) in ("number", "boolean"):
+        return f"nullif(CAST({quoted} AS DOUBLE), 'nan'::DOUBLE)"
+    if table.storage(column) != "text":
+        raise DataError(f"Column '{column}' holds {'dates' if found.kind == 'date' else 'no numbers'}. Derive a number with --query.")
+    if found.kind == "boolean":
+        word = f"lower({trimmed(table, column)})"
+        return f"CASE WHEN {word} IN ({sql.texts(YES)}) THEN 1e0 WHEN {word} IN ({sql.texts(NO)}) THEN 0e0 END"
+    if found.stray:
+        example = table.example(found.stray, table.text(column))
+        raise DataError(f"Column '{column}' should hold numbers of one style, but has {example}. Correct it{remedy}.")
+    mark = found.marks if len(found.marks) == 1 else _decimal_mark(table, column, seen)
+    return _spelt(table, column, mark)
+
+
+def _spelt(table: Table, column: str, mark: str) -> str:
+    cell = trimmed(table, column)
+    if table.cells[column].plain and mark == ".":
+        return f"nullif(try_cast({table.text(column)} AS DOUBLE), 'nan'::DOUBLE)"
+    signed = f"regexp_replace(replace({cell}, '−', '-'), '^[^0-9]*\\((.*)\\)$|^(.*\\d.*)-$', '-\\1\\2')"
+    noise = f"{_CURRENCY}|{_SPACE}|[%'’{',' if mark == '.' else '.'}]"
+    bare = f"replace(regexp_replace({signed}, {sql.text(noise)}, '', 'g'), ',', '.')"
+    return f"nullif(try_cast({bare} AS DOUBLE), 'nan'::DOUBLE)"
+
+
+def _decimal_mark(table: Table, column: str, seen: tuple[float, float] | None) -> str:
+    """The mark of a column that reads both ways: by the option, the file's other numbers, or the training range."""
+    if table.decimal:
+        return table.decimal
+    if seen:
+        slack = (seen[1] - seen[0]) / 2
+        inside = [
+            f"bool_and({_spelt(table, column, mark)} BETWEEN {sql.number(seen[0] - slack if seen[0] <= 0 else seen[0] / 10)} "
+            f"AND {sql.number(seen[1] + slack)})"
+            for mark in ".,"
+        ]
+        dot, comma = table.rows(f"SELECT {', '.join(inside)} FROM {table.source}")[0]
+        if dot != comma:
+            return "." if dot else ","
+    if len(marks := _marks_elsewhere(table)) == 1:
+        return marks.pop()
+    cell = table.text(column)
+    dots, dollars = table.rows(f"SELECT bool_or(contains({cell}, '.')), bool_or({cell} SIMILAR TO '-?[$£].*') FROM {table.source}")[0]
+    if not marks and (dollars or (table.separator == "," and not dots)):
+        return "."
+    example = table.example(f"regexp_matches({cell}, '\\d[.,]')", cell)
+    raise DataError(
+        f"Column '{column}' has {example}, where the mark could start decimals or set off thousands. "
+        "Say which mark starts decimals, with --decimal . or --decimal ,"
+    )
+
+
+def _marks_elsewhere(table: Table) -> set[str]:
+    """The decimal marks that the table's columns of numbers leave no doubt about."""
+    found = inspect(table, [column for column in table.columns if table.storage(column) == "text"]).values()
+    return {one.marks for one in found if one.kind == "number" and not (one.whole or one.stray) and len(one.marks) == 1}

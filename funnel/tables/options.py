@@ -1,0 +1,98 @@
+"""The options that several functions share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from pathlib import Path
+from typing import Any, TypedDict
+
+from funnel.errors import OptionError, find
+
+Names = Sequence[str] | str | None
+Assignments = Sequence[str] | Mapping[str, Any] | str | None
+
+
+class Source(TypedDict, total=False):
+    """Which rows to read, and how to read what is ambiguous."""
+
+    table: str | None
+    query: str | None
+    sql: str | Path | None
+    where: str | None
+    sheet: str | None
+    decimal: str | None
+    date_order: str | None
+    uneven: str | None
+
+
+class OutcomeOptions(TypedDict, total=False):
+    passed: Assignments
+    empty: Assignments
+    skipped: str | None
+    entered: str | None
+    window: Assignments
+    as_of: object
+
+
+class LabelledOptions(Source, OutcomeOptions, total=False):
+    pass
+
+
+class TrainingOptions(LabelledOptions, total=False):
+    id: Names
+    exclude: Names
+    categorical: Names
+    keep: Names
+    offer: str | None
+    weight: str | None
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked to be fitted."""
+
+    stages: Names
+    outcome_options: OutcomeOptions = field(default_factory=OutcomeOptions)
+    id: Names = None
+    exclude: Names = None
+    categorical: Names = None
+    keep: Names = None
+    offer: str | None = None
+    weight: str | None = None
+    cluster: str | None = None
+    collapsed: bool = False
+    shrunk: bool = True  # by a prior, which makes room for bends and thinly supported levels
+
+
+def part(options: Mapping[str, Any], wanted: type, known: type) -> Any:
+    """Those of the options that belong to `wanted`. Any that `known` lacks is an error."""
+    for name in options:
+        if name not in known.__annotations__:
+            find(f"{name}=", [f"{option}=" for option in known.__annotations__], "option")
+            raise OptionError(f"Options are written in lower case: {name.lower()}=.")
+    return {name: value for name, value in options.items() if name in wanted.__annotations__}
+
+
+def split_options(stages: Names, options: TrainingOptions) -> tuple[Source, Request]:
+    own: dict[str, Any] = {name: value for name, value in options.items() if name not in LabelledOptions.__annotations__}
+    source = part(options, Source, TrainingOptions)
+    return source, Request(as_list(stages), part(options, OutcomeOptions, TrainingOptions), **own)
+
+
+def as_list(values: Any) -> list[Any]:
+    """A repeatable option's values. In Python a single value may stand alone, and NAME=VALUE pairs may be a dict."""
+    if isinstance(values, Mapping):
+        return [f"{name}={value}" for name, given in values.items() for value in as_list(given)]
+    if values is None:
+        return []
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
+def whole_number(value: Any, option: str, least: int) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise OptionError(f"{option} takes a whole number of {least} or more, not {value!r}.")
+    return int(value)
+
+
+def checked_seed(seed: Any) -> int:
+    return whole_number(seed, "--seed", 0)

@@ -1,0 +1,236 @@
+"""From outcome columns to how far each customer got.
+
+A row's `progress` is twice the stages it passed, plus one if it then failed. An even number short of the last stage
+means that the row is still open. Rows that --skipped drops have -1.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from funnel.errors import DataError, OptionError, find, listed
+from funnel.tables import cells, maturity, sql
+from funnel.tables.columns import MISSING, level_key
+from funnel.tables.options import Assignments, OutcomeOptions, as_list
+from funnel.tables.stage import EMPTY, FAILED, PASSED, YOUNG, Stage
+from funnel.tables.table import ROW, Table
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    stages: tuple[Stage, ...]
+    progress: str  # SQL
+    weight: str | None  # SQL
+    totals: dict[int, float]  # the weight of the rows at each progress
+    rows: int
+    notices: tuple[str, ...]
+
+    def count(self, stage: int) -> tuple[float, float, float]:
+        """Passed, failed and open among those who reached the stage."""
+        passed = sum(total for progress, total in self.totals.items() if progress >= 2 * stage + 2)
+        return float(passed), float(self.totals.get(2 * stage + 1, 0)), float(self.totals.get(2 * stage, 0))
+
+    def tallies(self) -> tuple[tuple[float, float, float], ...]:
+        return tuple(self.count(stage) for stage in range(len(self.stages)))
+
+    def collapse(self, progress: np.ndarray) -> np.ndarray:
+        """Progress through the funnel seen as one stage."""
+        return np.asarray(progress % 2 + 2 * (progress == 2 * len(self.stages)))
+
+    def end_to_end_weights(self) -> list[float]:
+        """For each progress, a factor that lets settled rows stand in for the open ones that got as far.
+
+        Leaving open rows out would keep every early failure and lose later successes.
+        """
+        factors, factor = [], 1.0
+        for stage in range(len(self.stages)):
+            passed, failed, still_open = self.count(stage)
+            factor *= 1 + still_open / ((passed + failed) or 1)
+            factors += [0.0, factor]
+        factors.append(factor)
+        settled = sum(self.totals.get(progress, 0) for progress, one in enumerate(factors) if one)
+        spread = sum(self.totals.get(progress, 0) * one for progress, one in enumerate(factors))
+        return [one * settled / (spread or 1) for one in factors]
+
+
+def assignments(given: Assignments, names: Sequence[str], option: str, shared: bool = False) -> dict[str, list[str]]:
+    """`STAGE=VALUE` options by stage. With `shared`, a value with no stage goes to all."""
+    found: dict[str, list[str]] = {}
+    for item in as_list(given):
+        stage, equals, value = str(item).partition("=")
+        if not equals and not shared:
+            raise OptionError(f"{option} takes STAGE=VALUE, as in {option} {names[-1]}={item}.")
+        for name in [find(stage, names, "stage")] if equals else names:
+            found.setdefault(name, []).append(value.strip() if equals else stage.strip())
+    return found
+
+
+def _stages(known: Sequence[Stage], options: OutcomeOptions) -> list[Stage]:
+    names = [stage.name for stage in known]
+    passed = assignments(options.get("passed"), names, "--passed")
+    empty = assignments(options.get("empty"), names, "--empty", shared=True)
+    windows = assignments(options.get("window"), names, "--window", shared=True)
+    stages = []
+    for stage in known:
+        meaning = empty[stage.name][-1].lower() if stage.name in empty else stage.empty
+        if meaning not in ("open", "failed", None):
+            raise OptionError(f"--empty takes {stage.name}=open or {stage.name}=failed, not '{meaning}'.")
+        window = maturity.days(windows[stage.name][-1]) if stage.name in windows else stage.window
+        stages.append(Stage(stage.name, tuple(passed.get(stage.name, stage.passed)), meaning, window))  # type: ignore[arg-type]
+    return stages
+
+
+def read_outcomes(
+    table: Table,
+    known: Sequence[Stage],
+    options: OutcomeOptions,
+    problems: list[str],
+    weight: str | None = None,
+    ids: Sequence[str] = (),
+    live: bool = False,
+) -> Outcomes | None:
+    """Read the stages' columns by the rules for tables. What cannot be settled is added to `problems`."""
+    if (skipped := options.get("skipped")) not in (None, "fill", "drop"):
+        raise OptionError(f"--skipped takes fill or drop, not '{skipped}'.")
+    stages, before = _stages(known, options), len(problems)
+    columns = [table.column(stage.name) for stage in stages]
+    states: list[str | None] = []
+    for stage, column in zip(stages, columns):
+        try:
+            states.append(_state(table, stage, column))
+        except DataError as error:
+            problems.append(str(error))
+    if len(problems) > before:
+        return None
+    try:
+        stages, known_states, notices = maturity.apply(table, stages, states, options.get("entered"), options.get("as_of"), live)
+        weight_sql = _weight(table, weight) if weight else None
+    except DataError as error:
+        problems.append(str(error))
+        return None
+    tallies = f"count(*), {f'sum({weight_sql})' if weight_sql else 'count(*)'}"
+    patterns = table.rows(f"SELECT {', '.join(known_states)}, {tallies} FROM {table.source} GROUP BY ALL")
+    fails = _empty_means_failed(stages, patterns, skipped, problems, notices)
+    progress: dict[tuple[int, ...], int] = {}
+    totals: Counter[int] = Counter()
+    jumps = []
+    for *pattern, count, total in patterns:
+        reached, jumped = _progress(pattern, fails, skipped)
+        progress[tuple(pattern)] = reached
+        totals[reached] += total
+        jumps += [(tuple(pattern), count)] if jumped else []
+    if jumps:
+        _report_jumps(table, stages, known_states, jumps, skipped, ids, problems, notices)
+    totals.pop(-1, None)
+    cases = " ".join(f"WHEN {sql.text(''.join(map(str, one)))} THEN {reached}" for one, reached in progress.items())
+    key = f"concat({', '.join(known_states)})"
+    if len(stages) <= 30:  # one integer is quicker to match than a text
+        cases = " ".join(f"WHEN {int(''.join(map(str, one)), 4)} THEN {reached}" for one, reached in progress.items())
+        key = " + ".join(f"{state} * {4**i}::BIGINT" for i, state in enumerate(reversed(known_states)))
+    progress_sql = f"CAST(CASE {key} {cases} END AS INTEGER)" if cases else "0"
+    rows = sum(pattern[-2] for pattern in patterns)
+    return Outcomes(tuple(stages), progress_sql, weight_sql, dict(totals), rows, tuple(notices))
+
+
+def _state(table: Table, stage: Stage, column: str) -> str | None:
+    """SQL for PASSED, FAILED or EMPTY. None for a column of dates."""
+    storage = table.storage(column)
+    if storage == "date":
+        return None
+    cell = sql.name(column) if storage in ("number", "boolean") else table.text(column)
+    distinct = f"SELECT CAST(cell AS VARCHAR) FROM (SELECT DISTINCT {cell} AS cell FROM {table.source} LIMIT 1001)"
+    spellings = [spelling for (spelling,) in table.rows(distinct) if spelling is not None]
+    keys = {spelling: re.sub(r"^([01])[.,]0+$", r"\1", level_key(spelling)) for spelling in spellings}
+    filled = {spelling: key for spelling, key in keys.items() if key != MISSING}
+    if stage.passed:
+        wanted = {level_key(label) for label in stage.passed}
+        passes = [spelling for spelling, key in filled.items() if key in wanted]
+        if len(keys) > 1000:
+            raise DataError(f"Stage '{stage.name}' has over 1,000 different values. Derive the outcome with --query.")
+    else:
+        passes = [spelling for spelling, key in filled.items() if key in cells.YES]
+        if odd := [spelling for spelling, key in filled.items() if key not in cells.YES + cells.NO]:
+            if cells.inspect(table, [column])[column].kind == "date":
+                return None
+            raise DataError(
+                f"Stage '{stage.name}' has {table.example(f'{cell} IN ({sql.texts(odd)})', cell)}, which is not 1/0, "
+                f"true/false, yes/no or a date. Its values are {listed(sorted(filled))}. Correct it, or name each "
+                f"value that means passed, as in --passed {stage.name}={min(passes or odd).strip()}."
+            )
+    groups = {PASSED: passes, FAILED: [spelling for spelling in filled if spelling not in passes]}
+    cases = " ".join(f"WHEN {cell} IN ({sql.texts(group)}) THEN {state}" for state, group in groups.items() if group)
+    return f"CASE {cases} ELSE {EMPTY} END" if cases else f"({EMPTY} + 0)"
+
+
+def _weight(table: Table, name: str) -> str:
+    column = table.column(name)
+    value = cells.number(table, column)
+    bad = f"NOT coalesce({value} >= 0 AND isfinite({value}), false)"
+    if table.rows(f"SELECT 1 FROM {table.source} WHERE {bad} LIMIT 1"):
+        raise DataError(f"--weight {name} must be a number of zero or more, but has {table.example(bad, table.text(column))}.")
+    return value
+
+
+def _progress(pattern: Sequence[int], fails: Sequence[bool], skipped: str | None) -> tuple[int, bool]:
+    """A pattern's progress, and whether it passed a stage without passing an earlier one."""
+    known = pattern.index(YOUNG) if YOUNG in pattern else len(pattern)
+    stop = next((i for i in range(known) if pattern[i] != PASSED), known)
+    last_pass = max((i + 1 for i in range(known) if pattern[i] == PASSED), default=0)
+    jumped = last_pass > stop
+    if jumped and skipped != "fill":
+        return -1, True
+    stop = max(stop, last_pass)
+    return 2 * stop + (stop < known and (pattern[stop] == FAILED or fails[stop])), jumped
+
+
+def _empty_means_failed(
+    stages: Sequence[Stage], patterns: Sequence[tuple], skipped: str | None, problems: list[str], notices: list[str]
+) -> list[bool]:
+    """Judged among the rows that reached each stage, so that it doesn't matter how the others are coded."""
+    failed, empty = [0.0] * len(stages), [0.0] * len(stages)
+    for *pattern, _, total in patterns:
+        reached = _progress(pattern, [True] * len(stages), skipped)[0]
+        if reached > 0 and reached % 2:
+            (failed if pattern[reached // 2] == FAILED else empty)[reached // 2] += total
+    fails = []
+    for stage, failures, empties in zip(stages, failed, empty):
+        fails.append(stage.empty == "failed" if stage.empty else not failures)
+        if empties > failures > 0 and not stage.empty:
+            problems.append(
+                f"Stage '{stage.name}' is empty for {empties:,.0f} rows that reached it, and failed for only "
+                f"{failures:,.0f}. Say what empty means, with --empty {stage.name}=open or --empty {stage.name}=failed."
+            )
+        elif empties and not (stage.empty and fails[-1]):
+            meaning = "failed, as the column has no other failures" if fails[-1] else "still open"
+            notices.append(f"{stage.name}: {empties:,.0f} rows that reached it are empty and count as {meaning}.")
+    return fails
+
+
+def _report_jumps(
+    table: Table,
+    stages: Sequence[Stage],
+    states: Sequence[str],
+    jumps: Sequence[tuple[tuple[int, ...], int]],
+    skipped: str | None,
+    ids: Sequence[str],
+    problems: list[str],
+    notices: list[str],
+) -> None:
+    count = sum(count for _, count in jumps)
+    if skipped:
+        done = "count as having passed it" if skipped == "fill" else "are left out"
+        notices.append(f"{count:,} rows passed a stage without passing an earlier one, and {done}.")
+        return
+    pattern = max(jumps, key=lambda jump: (jump[1], jump[0]))[0]
+    missed = next(i for i, state in enumerate(pattern) if state != PASSED)
+    condition = " AND ".join(f"{state} = {value}" for state, value in zip(states, pattern))
+    shown = table.text(table.column(ids[0])) if ids else ROW
+    examples = table.rows(f"SELECT {shown} FROM {table.numbered} WHERE {condition} ORDER BY {ROW} LIMIT 3")
+    problems.append(
+        f"{count:,} rows passed a stage without passing an earlier one, such as '{stages[pattern.index(PASSED, missed)].name}' "
+        f"without '{stages[missed].name}' ({ids[0] if ids else 'row'} {listed(row[0] for row in examples)}). Check the "
+        "order of the stages. --skipped fill counts the earlier stage as passed, and --skipped drop leaves the rows out."
+    )

@@ -1,0 +1,95 @@
+"""One pass over the training rows that keeps what choosing the terms needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from funnel.tables.arrays import as_numpy
+from funnel.tables.table import Table
+
+Array = NDArray[np.float64]
+_KEPT_VALUES = 36_000_000
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A column's distinct values in order, with the weight of each."""
+
+    values: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, values: Array, weights: Array | None) -> "Spread":
+        known = np.isfinite(values)
+        if weights is None:
+            distinct, counts = np.unique(values[known], return_counts=True)
+            return cls(distinct, counts.astype(float))
+        distinct, position = np.unique(values[known], return_inverse=True)
+        return cls(distinct, np.bincount(position, weights[known]).astype(float))
+
+    @cached_property
+    def _cumulative(self) -> Array:
+        return np.cumsum(self.weights)
+
+    def quantile(self, share: float, side: str = "left") -> float:
+        position = np.searchsorted(self._cumulative, share * self._cumulative[-1], side)  # type: ignore[call-overload]
+        return float(self.values[min(position, len(self.values) - 1)])
+
+    @property
+    def median(self) -> float:
+        return (self.quantile(0.5) + self.quantile(0.5, "right")) / 2
+
+    def mean(self, values: Array) -> float:
+        return float(self.weights @ values / self._cumulative[-1])
+
+
+@dataclass
+class Extent:
+    """Exact over all rows. Gaps and infinities are recorded by the furthest progress of a row that has one."""
+
+    low: float = np.inf
+    high: float = -np.inf
+    gap: int = 0
+    infinite: int = 0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Every row, or evenly spaced ones where the table is huge. Empty cells are NaN."""
+
+    progress: NDArray[np.int32]
+    weight: Array | None
+    values: dict[str, Array]
+    extents: dict[str, Extent]
+
+    def reached(self, stage: int) -> NDArray[np.bool_] | slice:
+        return self.progress > 2 * stage if stage else slice(None)
+
+    def spread(self, key: str, stage: int = 0) -> Spread:
+        rows = self.reached(stage)
+        return Spread.of(self.values[key][rows], None if self.weight is None else self.weight[rows])
+
+
+def draw(table: Table, source: str, selected: Mapping[str, str], rows: int, weighted: bool) -> Sample:
+    """`source` has the columns `progress` and, if weighted, `weight`; `selected` is SQL over it."""
+    stride = 1 + rows // max(20_000, min(2_000_000, _KEPT_VALUES // (len(selected) + 1)))
+    listed = ["progress", *(f"CAST({value} AS DOUBLE)" for value in selected.values()), *["weight"] * weighted]
+    kept: list[list[np.ndarray]] = [[] for _ in listed]
+    extents = {key: Extent() for key in selected}
+    for batch in table.batches(f"SELECT {', '.join(listed)} FROM {source}", len(listed)):
+        arrays = [as_numpy(column) for column in batch.columns]
+        for parts, values in zip(kept, arrays):
+            parts.append(values if stride == 1 else values[::stride].copy())
+        for extent, values in zip(extents.values(), arrays[1:]):
+            low, high = values.min(initial=np.inf), values.max(initial=-np.inf)
+            if not -np.inf < low <= high < np.inf:
+                extent.gap = int(arrays[0][np.isnan(values)].max(initial=extent.gap))
+                extent.infinite = int(arrays[0][np.isinf(values)].max(initial=extent.infinite))
+                finite = values[np.isfinite(values)]
+                low, high = finite.min(initial=np.inf), finite.max(initial=-np.inf)
+            extent.low, extent.high = min(extent.low, float(low)), max(extent.high, float(high))
+    joined = [np.concatenate(kept.pop(0)) for _ in listed]
+    return Sample(joined[0], joined[-1] if weighted else None, dict(zip(selected, joined[1:])), extents)

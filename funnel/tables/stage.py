@@ -1,0 +1,16 @@
+"""A stage's outcome column: how it is read, and the states that a cell can have."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+PASSED, FAILED, EMPTY, YOUNG = range(4)
+
+
+class Stage(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """How a stage's outcome column is read."""
+
+    name: str
+    passed: tuple[str, ...] = ()  # labels that mean passed, where they aren't the usual ones
+    empty: Literal["open", "failed"] | None = None
+    window: float | None = None  # days

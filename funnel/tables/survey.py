@@ -1,0 +1,206 @@
+"""A look at the training columns: how each is read, and which automatic candidates are left out and why."""
+
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from funnel.errors import DataError
+from funnel.tables import cells, columns, limits, sample, sql
+from funnel.tables.columns import MISSING, Category, Number, level_key, level_label, level_order
+from funnel.tables.leaks import Leaks
+from funnel.tables.outcomes import Outcomes
+from funnel.tables.sample import Sample
+from funnel.tables.table import Table
+
+_RARE = 10  # rows of a level, below which an automatic candidate pools it
+
+
+def usable_rows(outcomes: Outcomes, stage: int) -> str:
+    """A condition on the table for the rows that tell a fit something about a stage."""
+    return f"{outcomes.progress} > {2 * stage}" + (f" AND {outcomes.weight} > 0" if outcomes.weight else "")
+
+
+def training_source(table: Table, outcomes: Outcomes, readings: Mapping[str, str], carried: Sequence[str] = ()) -> str:
+    """The usable rows, with their `progress` and `weight`, and each column under the name that terms read it by."""
+    weight = [f"{outcomes.weight} AS weight"] if outcomes.weight else []
+    source = columns.select(table.source, readings, [f"{outcomes.progress} AS progress", *weight, *carried])
+    if not weight and outcomes.rows == sum(total for progress, total in outcomes.totals.items() if progress):
+        return source
+    return f"(FROM {source} WHERE progress > 0{' AND weight > 0' if weight else ''})"
+
+
+@dataclass
+class Levels:
+    """A category's spellings, with the weight of each by the stage that its rows reached."""
+
+    spellings: list[str | None]
+    weights: np.ndarray  # (spelling, stage)
+
+    @cached_property
+    def codes(self) -> dict[str | None, int]:
+        """Provisional: one code for the spellings of each level."""
+        keys: dict[str, int] = {}
+        return {spelling: keys.setdefault(level_key(spelling), len(keys)) for spelling in self.spellings}
+
+    def labels(self, stage: int) -> dict[str, float]:
+        """The levels that reached a stage, each in its commonest spelling."""
+        spelt: dict[int, Counter[str]] = {}
+        for spelling, weight in zip(self.spellings, self.weights[:, stage].tolist()):
+            if weight:
+                spelt.setdefault(self.codes[spelling], Counter())[level_label(spelling)] += weight  # type: ignore[arg-type]
+        return {min(one, key=lambda label: (-one[label], label)): one.total() for one in spelt.values()}
+
+
+@dataclass
+class Survey:
+    table: Table
+    outcomes: Outcomes
+    problems: list[str]
+    readings: dict[str, str] = field(default_factory=dict)
+    levels: dict[str, Levels] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    sample: Sample = field(init=False)
+
+    def add(self, name: str, as_category: bool, automatic: bool) -> str | None:
+        """Read a column. Returns the name that terms read it by, or None if it is of no use."""
+        key, column = f"{'c' if as_category else 'n'}:{name}", self.table.column(name)
+        if key not in self.readings:
+            try:
+                if not as_category:
+                    remedy = f", or use --categorical {name} or --exclude {name}" if automatic else f", or use --categorical {name}"
+                    self.readings[key] = cells.number(self.table, column, remedy=remedy)
+                elif reason := self._add_category(key, column, automatic):
+                    self.left_out[name] = reason
+            except DataError as error:
+                if str(error) not in self.problems:
+                    self.problems.append(str(error))
+        return key if key in self.readings else None
+
+    def _add_category(self, key: str, column: str, automatic: bool) -> str | None:
+        cell, stages = self.table.text(column), range(len(self.outcomes.stages))
+        weight = "weight" if self.outcomes.weight else "1"
+        tallies = ", ".join(f"coalesce(sum({weight}) FILTER (progress > {2 * stage}), 0)::DOUBLE" for stage in stages)
+        source = training_source(self.table, self.outcomes, {}, [f"{cell} AS cell"])
+        rows = self.table.rows(f"SELECT cell, {tallies} FROM {source} GROUP BY 1 LIMIT {limits.LEVELS + 1}")
+        if len(rows) > limits.LEVELS:
+            if automatic:
+                return f"nearly unique text, with over {limits.LEVELS:,} values"
+            raise DataError(f"Column '{column}' has over {limits.LEVELS:,} levels, which is the limit. Group them.")
+        filled = [row[1] for row in rows if level_key(row[0]) != MISSING]
+        if automatic and len(filled) > max(20, sum(filled) / 2) and max(filled) < sum(filled) / 5:
+            return f"nearly unique text, with {len(filled):,} values"
+        rows.sort(key=lambda row: row[0] or "")
+        self.levels[key] = Levels([row[0] for row in rows], np.array([row[1:] for row in rows]))
+        self.readings[key] = columns.code_sql(cell, self.levels[key].codes)
+        return None
+
+    def draw(self, extra: Mapping[str, str]) -> None:
+        """Sample the columns added so far, and the SQL expressions over them in `extra`."""
+        selected = {key: sql.name(key) for key in self.readings} | dict(extra)
+        source = training_source(self.table, self.outcomes, self.readings)
+        self.sample = sample.draw(self.table, source, selected, self.outcomes.rows, bool(self.outcomes.weight))
+
+    @cached_property
+    def leaks(self) -> Leaks:
+        return Leaks(self.sample, len(self.outcomes.stages))
+
+    def screen(self, keys: Sequence[str]) -> list[str]:
+        """The automatic candidates worth offering. The others go into `left_out`."""
+        kept: list[str] = []
+        seen: dict[object, str] = {}
+        for key in keys:
+            reason = self._flaw(key)
+            signatures = [] if reason else self._signatures(key)
+            for signature in signatures:
+                if signature in seen:
+                    reason = f"a duplicate of {seen[signature]}"
+            if reason:
+                self.left_out[key[2:]] = reason
+            else:
+                kept.append(key)
+                seen |= {signature: key[2:] for signature in signatures if signature[0] != "recodes"}
+                if key in self.levels:  # a number that recodes a category adds nothing to it
+                    seen[("recodes", *signatures[0])] = key[2:]
+        return kept
+
+    def without_nested(self, keys: Sequence[str]) -> list[str]:
+        """Less each category that a finer one implies, as a branch does its province. Only a prior can tell them apart."""
+        categories = [key for key in keys if key in self.levels]
+        for coarse, fine in itertools.permutations(categories[:100], 2):
+            inner, outer = (self.sample.values[key].astype(int) for key in (fine, coarse))
+            implied = np.zeros(inner.max() + 1, int)
+            implied[inner] = outer
+            if fine[2:] not in self.left_out and (implied[inner] == outer).all():
+                self.left_out[coarse[2:]] = f"implied by {fine[2:]}"
+        return [key for key in keys if key[2:] not in self.left_out]
+
+    def _flaw(self, key: str) -> str | None:
+        extent, values = self.sample.extents[key], self.sample.values[key]
+        if extent.infinite:
+            return None  # reported as a problem
+        if extent.low > extent.high:
+            return "empty"
+        if extent.low == extent.high and not extent.gap:
+            return "constant"
+        if leak := self.leaks.gives_away(key):
+            return f"it gives away '{self.outcomes.stages[leak[0]].name}': {leak[1]}"
+        if key in self.levels:
+            if not any(weight >= _RARE for label, weight in self.levels[key].labels(0).items()):
+                return f"each level has under {_RARE} rows"
+        elif len(values) >= 50 and extent.high - extent.low < len(values) ** 2 / 40 and (values[:50] % 1 == 0).all():
+            # Measurements this close together would repeat; only numbers that were handed out never do.
+            repeated = self.sample.weight is not None and extent.high - extent.low < 1000
+            if not repeated and (values % 1 == 0).all() and len(np.unique(values)) == len(values):
+                return "a row counter or id"
+        return None
+
+    def _signatures(self, key: str) -> list[tuple]:
+        """Equal for two columns when one is the other relabelled, or rescaled."""
+        values, extent = self.sample.values[key], self.sample.extents[key]
+        found: list[tuple] = []
+        if key in self.levels or len(np.unique(values[:2000])) <= limits.AUTOMATIC_LEVELS:
+            _, first, position = np.unique(values, return_index=True, return_inverse=True)
+            groups = ("groups", hash(first[position].tobytes()))
+            found.append(groups if key in self.levels or (len(first) == 2) else ("recodes", *groups))
+        if key not in self.levels and extent.low < extent.high:
+            unit = (values - extent.low) / (extent.high - extent.low)
+            found += [("line", hash(np.nan_to_num(np.round(one * 999_983 + 0.137), nan=-1).tobytes())) for one in (unit, 1 - unit)]
+        return found
+
+    def number(self, key: str, stage: int, known_after: int) -> Number:
+        extent, name = self.sample.extents[key], key[2:]
+        fill = None
+        if extent.gap > 2 * stage:
+            spread = self.sample.spread(key, stage)
+            if not len(spread.values):
+                raise DataError(f"Column '{name}' is empty for all who reached '{self.outcomes.stages[stage].name}'.")
+            fill = spread.median
+        values = self.sample.values[key]
+        whole = not (values[:100] % 1 > 0).any() and not (values % 1 > 0).any()
+        return Number(name, extent.low, extent.high, fill, whole, self.table.cells[self.table.column(name)].percent, known_after)
+
+    def category(self, key: str, stage: int, known_after: int, automatic: bool) -> Category:
+        """The column with the levels that reached `stage`. From here on it is read with its final codes."""
+        found, name = self.levels[key], key[2:]
+        weights = found.labels(stage)
+        common = set(weights)
+        if automatic:
+            ranked = sorted(weights, key=lambda label: (-weights[label], label))[: limits.AUTOMATIC_LEVELS]
+            common = {label for label in ranked if weights[label] >= _RARE}
+            common = set(weights) if len(weights) - len(common) == 1 else common
+        elif len(weights) > limits.NAMED_LEVELS:
+            raise DataError(
+                f"Column '{name}' has {len(weights):,} levels, and a formula may name at most {limits.NAMED_LEVELS:,}. "
+                "A bare stage name, or a dot in the formula, pools the rare ones."
+            )
+        category = Category(name, tuple(sorted(common, key=level_order)), tuple(sorted(set(weights) - common)), known_after)
+        codes = category.codes(found.spellings)
+        final = np.full(len(found.spellings), np.nan)
+        final[list(found.codes.values())] = np.array(list(codes.values()), float)
+        self.sample.values[key] = final[self.sample.values[key].astype(int)]
+        self.readings[key] = columns.code_sql(self.table.text(self.table.column(name)), codes)
+        return category

@@ -1,0 +1,102 @@
+"""A table that DuckDB can read, with its cells exactly as the source holds them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from funnel.errors import DataError, OptionError, find
+from funnel.tables import limits, sql
+from funnel.tables.database import Connection
+
+ROW = "__funnel_row"
+_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(.*\)|BIGNUM")
+
+
+@dataclass(eq=False)
+class Table:
+    connection: Connection
+    source: str  # what follows FROM
+    separator: str | None = None  # of the text file it came from
+    decimal: str | None = None
+    date_order: str | None = None
+    files: tuple[Path, ...] = ()
+    is_database: bool = False
+    stored_tables: frozenset[str] = frozenset()  # the database's tables that it is read from, in lower case
+    cells: dict[str, Any] = field(default_factory=dict)  # what cells.py has learnt about each column
+
+    @cached_property
+    def _described(self) -> dict[str, str]:
+        relation = self.connection.sql(f"SELECT * FROM {self.source}")
+        if len(relation.columns) > limits.COLUMNS:
+            raise DataError(
+                f"The table has {len(relation.columns):,} columns, and the limit is {limits.COLUMNS:,}. "
+                "Choose some with --query."
+            )
+        return dict(zip(relation.columns, map(str, relation.types)))
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [column for column in self._described if column != ROW]
+
+    @property
+    def is_filtered(self) -> bool:
+        return ROW in self._described
+
+    @property
+    def numbered(self) -> str:
+        """The source with each row's position, from 1 and before any --where, in the column ROW."""
+        return self.source if self.is_filtered else f"(SELECT row_number() OVER () AS {ROW}, * FROM {self.source})"
+
+    def storage(self, column: str) -> str:
+        """How the source types a column: number, boolean, date, text or other."""
+        kind = self._described[column]
+        if _NUMERIC.fullmatch(kind):
+            return "number"
+        if kind == "BOOLEAN":
+            return "boolean"
+        if re.fullmatch(r"DATE|TIMESTAMP[A-Z_ ]*", kind):
+            return "date"
+        return "text" if re.fullmatch(r'VARCHAR|UUID|"?NULL"?|ENUM\(.*\)', kind, re.DOTALL) else "other"
+
+    def column(self, name: str) -> str:
+        """The table's own spelling of a column's name."""
+        return name if name in self._described else find(name, self.columns, "column")
+
+    def text(self, column: str) -> str:
+        quoted = sql.name(column)
+        return quoted if self._described[column] == "VARCHAR" else f"CAST({quoted} AS VARCHAR)"
+
+    def rows(self, query: str) -> list[tuple[Any, ...]]:
+        return self.connection.sql(query).fetchall()
+
+    def batches(self, query: str, width: int = 1) -> Iterator[pa.RecordBatch]:
+        """The result in order, in batches of bounded size. There is always one, which carries the schema."""
+        reader = self.connection.sql(query).to_arrow_reader(max(2048, min(131_072, 4_000_000 // width)))
+        empty = True
+        for batch in reader:
+            empty = False
+            yield batch
+        if empty:
+            yield pa.RecordBatch.from_pylist([], schema=reader.schema)
+
+    def example(self, condition: str, value: str) -> str:
+        """For a message: the first row that meets a condition, and how many do."""
+        query = f"SELECT count(*), min({ROW}), arg_min({value}, {ROW}) FROM {self.numbered} WHERE {condition}"
+        count, row, found = self.rows(query)[0]
+        shown = "an empty cell" if found is None else repr(found)[:60]
+        return f"{shown} in row {row:,}" + (f" ({count:,} such rows)" if count > 1 else "")
+
+    def resolve(self, names: Sequence[str], problems: list[str]) -> dict[str, str]:
+        """The table's spelling of each name that it has. The others are added to `problems`."""
+        found = {}
+        for name in names:
+            try:
+                found[name] = self.column(name)
+            except OptionError as error:
+                problems.append(str(error))
+        return found

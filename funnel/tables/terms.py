@@ -1,0 +1,145 @@
+"""Terms as plain data, and the SQL that computes them. Fitting and scoring get their columns from here alone.
+
+An expression reads a number column under the name `n:<column>` and a category's code under `c:<column>`. It is NULL
+where the model cannot know its value, and the piece then takes its training average.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from funnel.tables import sql
+
+
+class Node(Struct, frozen=True, tag=str.lower, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class Constant(Node, frozen=True):
+    value: float
+
+
+class Value(Node, frozen=True):
+    column: str
+    fill: float | None = None  # stands in for an empty cell
+
+
+class Gap(Node, frozen=True):
+    column: str
+
+
+class Level(Node, frozen=True):
+    column: str
+    codes: tuple[int, ...]
+
+
+class Call(Node, frozen=True):
+    function: Literal["log", "log1p", "sqrt", "exp", "abs"]
+    of: "Expression"
+
+
+class Arithmetic(Node, frozen=True):
+    operator: Literal["+", "-", "*", "/", "^"]
+    left: "Expression"
+    right: "Expression"
+
+
+class Clamp(Node, frozen=True):
+    of: "Expression"
+    low: float
+    high: float
+
+
+Expression = Constant | Value | Gap | Level | Call | Arithmetic | Clamp
+
+
+class Piece(Struct, frozen=True, forbid_unknown_fields=True):
+    """One column of the design, with one coefficient."""
+
+    name: str
+    expression: Expression
+    mean: float = 0.0
+
+
+class Term(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Pieces that go into a stage, or stay out of it, together."""
+
+    name: str
+    pieces: tuple[Piece, ...]
+    role: Literal["number", "category", "gap", "bend", "interaction"] = "number"
+    automatic: bool = False  # funnel proposed it, not a formula
+    kept: bool = False  # the posterior may not leave it out
+
+
+class Equation(Struct, frozen=True, forbid_unknown_fields=True):
+    """A stage's terms. The intercept is implied, and its coefficient comes first."""
+
+    stage: str
+    terms: tuple[Term, ...]
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return [piece for term in self.terms for piece in term.pieces]
+
+    @property
+    def names(self) -> list[str]:
+        return ["Intercept", *(piece.name for piece in self.pieces)]
+
+
+_CALLS = {"log": "ln({})", "log1p": "ln(1e0 + {})", "sqrt": "sqrt({})", "exp": "exp({})", "abs": "abs({})"}
+
+
+def to_sql(expression: Expression, changed: Mapping[str, str] | None = None) -> str:
+    """`changed` holds SQL to read in place of some of the columns."""
+
+    def read(key: str) -> str:
+        return changed[key] if changed and key in changed else sql.name(key)
+
+    match expression:
+        case Constant(value):
+            return sql.number(value)
+        case Value(column, fill):
+            return read(f"n:{column}") if fill is None else f"coalesce({read(f'n:{column}')}, {sql.number(fill)})"
+        case Gap(column):
+            return f"CAST({read(f'n:{column}')} IS NULL AS DOUBLE)"
+        case Level(column, codes):
+            return f"CAST({read(f'c:{column}')} IN ({', '.join(map(str, codes))}) AS DOUBLE)"
+        case Call(function, of):
+            return _CALLS[function].format(to_sql(of, changed))
+        case Arithmetic("^", left, right):
+            return f"power({to_sql(left, changed)}, {to_sql(right, changed)})"
+        case Arithmetic(operator, left, right):
+            return f"({to_sql(left, changed)} {operator} {to_sql(right, changed)})"
+        case Clamp(of, low, high):
+            # greatest and least swallow NULL, NaN and infinity. Adding zero times the value brings them back.
+            inner = to_sql(of, changed)
+            return f"(least(greatest({inner}, {sql.number(low)}), {sql.number(high)}) + 0e0 * {inner})"
+
+
+def walk(expression: Expression) -> Iterator[Expression]:
+    yield expression
+    match expression:
+        case Call(_, of) | Clamp(of, _, _):
+            yield from walk(of)
+        case Arithmetic(_, left, right):
+            yield from walk(left)
+            yield from walk(right)
+
+
+def inputs(expression: Expression) -> list[str]:
+    """The names under which the expression reads its columns."""
+    found = (node for node in walk(expression) if isinstance(node, Value | Gap | Level))
+    return list(dict.fromkeys(f"{'c' if isinstance(node, Level) else 'n'}:{node.column}" for node in found))
+
+
+def with_values(expression: Expression, change: Callable[[Value], Value]) -> Expression:
+    """A formula's expression with each of its columns changed."""
+    match expression:
+        case Value():
+            return change(expression)
+        case Call(function, of):
+            return Call(function, with_values(of, change))
+        case Arithmetic(operator, left, right):
+            return Arithmetic(operator, with_values(left, change), with_values(right, change))
+    return expression

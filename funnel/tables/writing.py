@@ -1,0 +1,177 @@
+"""Writing results to a file or a table, batch by batch."""
+
+import gzip
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from funnel.errors import DataError, OptionError, log, refuse
+from funnel.tables import database, sql
+from funnel.tables.database import Stream, reported, unique_name
+from funnel.tables.files import check_target, whole_file
+from funnel.tables.table import Table
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_ENDINGS = (".csv", ".csv.gz", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx")
+_SHEET_ROWS = 1_048_575
+# Text that a spreadsheet would run. A signed number, or a telephone number, is left alone.
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_HARMLESS = r"^\s*[+\-][\d\s.,()/\-]*(?:[eE][+\-]?\d+)?%?$"
+# An id must come out as it went in, so it is changed only if it could call a function or reach another program.
+_PLAIN_ID = r"^[+\-@][\w\-.@]*$"
+
+
+@dataclass(frozen=True)
+class Destination:
+    output: str | Path | None = None
+    into: str | None = None
+    database: str | Path | None = None
+    replace: bool = False
+
+    def __post_init__(self) -> None:
+        if self.into is None:
+            refuse("needs --into TABLE", database=self.database, replace=self.replace)
+        elif self.output is not None:
+            raise OptionError("Give -o or --into, not both.")
+        if self.output is not None and not str(self.output).lower().endswith(_ENDINGS):
+            raise OptionError(f"-o takes its format from the ending, which is one of {', '.join(_ENDINGS)}: not {self.output}.")
+
+    def __bool__(self) -> bool:
+        return self.output is not None or self.into is not None
+
+    def writes_to(self, data: Any) -> bool:
+        """Whether the input's own database must be opened for writing."""
+        if self.into is None or self.database is None:
+            return self.into is not None
+        return isinstance(data, str | Path) and Path(data).resolve() == Path(self.database).resolve()
+
+    def check(self, table: Table | None, inputs: Iterable[Path] = ()) -> None:
+        if self.output is not None:
+            check_target(Path(self.output), [*inputs, *(table.files if table else ())])
+        elif self.into is not None and self.database is None and not (table and table.is_database):
+            raise OptionError("--into needs a database. The input is not one, so name it with --database FILE.")
+
+    def write(self, batches: Iterable[pa.RecordBatch], table: Table | None = None, ids: Sequence[str] = ()) -> None:
+        if self.output is None:
+            self._write_table(iter(batches), table)
+            return
+        name = str(self.output).lower()
+        with whole_file(Path(self.output)) as path:
+            if name.endswith(".parquet"):
+                _write_parquet(iter(batches), path)
+            elif name.endswith(".xlsx"):
+                _write_workbook(as_frame(batches), path)
+            else:
+                with gzip.open(path, "wb", 6) if name.endswith(".gz") else path.open("wb") as file:
+                    write_text(batches, file, name.removesuffix(".gz").rpartition(".")[2], ids)  # type: ignore[arg-type]
+
+    def _write_table(self, batches: Iterator[pa.RecordBatch], table: Table | None) -> None:
+        assert self.into is not None
+        target = ".".join(map(sql.name, self.into.split(".")))
+        own = table is not None and (self.database is None or any(self.writes_to(file) for file in table.files))
+        with reported(f"write the table {self.into}"), ExitStack() as stack:
+            if table and own:
+                writer = stack.enter_context(table.connection.cursor())
+                ((catalog, schema),) = table.rows("SELECT current_database(), current_schema()")
+                writer.execute(f"USE {sql.name(catalog)}.{sql.name(schema)}")
+            else:
+                path = Path(str(self.database))
+                path = path if path.exists() else stack.enter_context(whole_file(path))
+                writer = stack.enter_context(database.connect(path, writable=True))
+            if database.has_table(writer, target):
+                if table and own and self.into.rpartition(".")[2].casefold() in table.stored_tables:
+                    raise OptionError(f"The table {self.into} is an input, and is never overwritten. Choose another name.")
+                if not self.replace:
+                    raise OptionError(f"The table {self.into} exists. Add --replace to replace it.")
+            view = unique_name()
+            writer.execute("BEGIN")
+            for number, batch in enumerate(batches):
+                writer.register(view, Stream(batch))
+                writer.execute(f"INSERT INTO {target} FROM {view}" if number else f"CREATE OR REPLACE TABLE {target} AS FROM {view}")
+            writer.execute("COMMIT")
+
+
+def as_frame(batches: Iterable[pa.RecordBatch]) -> "pl.DataFrame":
+    import polars as pl
+
+    return pl.DataFrame(pa.Table.from_batches(list(batches)))
+
+
+def as_batches(frame: "pl.DataFrame") -> list[pa.RecordBatch]:
+    table = frame.to_arrow()
+    return table.to_batches() or [pa.RecordBatch.from_pylist([], schema=table.schema)]
+
+
+def write_text(batches: Iterable[pa.RecordBatch], file: IO[bytes], kind: str, ids: Sequence[str] = ()) -> None:
+    """`kind` is csv, tsv, json, or JSON Lines under either of its names."""
+    if kind == "json":
+        file.write(as_frame(batches).write_json().encode() + b"\n")
+        return
+    defused = 0
+    for number, batch in enumerate(batches):
+        frame = as_frame([batch])
+        if kind in ("csv", "tsv"):
+            frame, count = _defused(frame, ids)
+            defused += count
+            file.write(frame.write_csv(include_header=not number, separator="," if kind == "csv" else "\t").encode())
+        else:
+            file.write(frame.write_ndjson().encode())
+    if defused:
+        log.warning(f"{defused:,} cells start with an apostrophe, so that no spreadsheet runs them. Parquet and xlsx keep them as they are.")
+
+
+def _defused(frame: "pl.DataFrame", ids: Sequence[str]) -> tuple["pl.DataFrame", int]:
+    import polars as pl
+
+    def defuse(texts: pl.Series, harmless: str) -> tuple[pl.Series, int]:
+        risky = texts.str.contains(_FORMULA)
+        if not risky.any():
+            return texts, 0
+        risky = (risky & ~texts.str.contains(harmless)).fill_null(False)
+        return ("'" + texts).zip_with(risky, texts).alias(texts.name), int(risky.sum())
+
+    columns, total = [], 0
+    for column in frame:
+        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
+            raise DataError(f"Column '{column.name}' has a type that CSV cannot hold. Write Parquet instead.")
+        if column.dtype in (pl.String, pl.Categorical, pl.Enum):
+            column, count = defuse(column.cast(pl.String), f"{_HARMLESS}|{_PLAIN_ID}" if column.name in ids else _HARMLESS)
+            total += count
+        columns.append(column)
+    header = defuse(pl.Series(frame.columns), _HARMLESS)[0]
+    return pl.DataFrame(dict(zip(header, columns))), total
+
+
+def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    first = next(batches)
+    repeated = [field.name for field in first.schema if not (pa.types.is_floating(field.type) or pa.types.is_integer(field.type))]
+    with ParquetWriter(path, first.schema, use_dictionary=repeated) as writer:
+        for batch in itertools.chain([first], batches):
+            writer.write_batch(batch)
+
+
+def _write_workbook(frame: "pl.DataFrame", path: Path) -> None:
+    import polars as pl
+    from xlsxwriter import Workbook
+
+    if len(frame) > _SHEET_ROWS:
+        raise OptionError(f"A sheet holds {_SHEET_ROWS:,} rows, not {len(frame):,}. Use --top, or write CSV or Parquet.")
+    # A spreadsheet keeps 15 digits of a number, so longer ids go in as text.
+    exact = (column for column in frame if column.dtype.is_integer() or column.dtype.is_decimal())
+    frame = frame.with_columns(column.cast(pl.String) for column in exact if (column.cast(pl.Float64).abs() >= 1e15).any())
+    settings = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True, "remove_timezone": True}
+    with Workbook(path, settings | {"constant_memory": True, "default_date_format": "yyyy-mm-dd"}) as book:
+        sheet = book.add_worksheet()
+        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))  # `write` would run {=...}
+        sheet.freeze_panes(1, 0)
+        for number, row in enumerate(itertools.chain([frame.columns], frame.iter_rows())):
+            sheet.write_row(number, 0, row)

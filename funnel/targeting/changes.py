@@ -1,0 +1,122 @@
+"""What if: changes to covariates, as SQL that terms and amounts of money read in place of the columns."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from funnel.errors import OptionError, find, fold, listed
+from funnel.stages.model import Model
+from funnel.tables import cells, sql
+from funnel.tables.columns import Category, Number
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """`changed` is by the names that terms read, and `t:<column>` for users' SQL. Stages before `at` see no change."""
+
+    changed: dict[str, str] = field(default_factory=dict)
+    at: int = 0
+    absolute: frozenset[str] = frozenset()  # the covariates whose own values no longer matter
+
+    def __or__(self, other: "Scenario") -> "Scenario":
+        return Scenario(self.changed | other.changed, max(self.at, other.at), self.absolute | other.absolute)
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """A column of the model, which terms may read as a number, as a category, or both."""
+
+    name: str
+    number: Number | None
+    category: Category | None
+
+    @classmethod
+    def of(cls, model: Model, name: str) -> "Covariate":
+        name = find(name.strip().strip("`"), list(dict.fromkeys(column.name for column in model.columns)), "covariate")
+        own = [column for column in model.columns if column.name == name]
+        number = next((column for column in own if isinstance(column, Number)), None)
+        return cls(name, number, next((column for column in own if isinstance(column, Category)), None))
+
+    def level(self, text: str) -> float | str:
+        """What the user typed, as one of the model's levels or as a number."""
+        if not self.category:
+            return as_number(text, self.name)
+        code = self.category.codes([text])[text]
+        if code is None:
+            find(text, self.category.levels, f"level of {self.name} called")
+        assert code is not None
+        return self.category.levels[code] if code < len(self.category.levels) else text.strip()
+
+    def levels(self, text: str, low: float, high: float, points: int) -> list[float] | list[str]:
+        """The levels that `a,b,c` lists or `low:high` spans. With no text, all of a category or the range given."""
+        if self.category:
+            whole = text and self.category.codes([text])[text] is not None
+            chosen = [text] if whole else text.split(",") if text else self.category.choices
+            return list(dict.fromkeys(str(self.level(one)) for one in chosen))
+        assert self.number
+        if text and ":" not in text:
+            return sorted({as_number(one, self.name) for one in text.split(",")})
+        if text:
+            low, high = (as_number(end, self.name) for end in text.split(":", 1))
+            if low > high:
+                raise OptionError(f"A range runs from low to high, as in {self.name}={high:g}:{low:g}.")
+        if self.is_stepped(low, high):
+            return [float(step) for step in range(math.ceil(low), math.floor(high) + 1)]
+        return np.unique(np.linspace(low, high, points)).tolist()
+
+    def is_stepped(self, low: float, high: float) -> bool:
+        """Whether it takes only a few whole numbers in this range, as a flag or a count does."""
+        return bool(self.number and self.number.whole and math.ceil(low) <= high <= low + 40)
+
+    def set_to(self, level: float | str) -> Scenario:
+        if not self.category:
+            return self.set_from(sql.number(float(level)))
+        code = self.category.codes([str(level)])[str(level)]
+        return self.set_from(sql.text(str(level)), f"{code}::INTEGER")
+
+    def set_from(self, value: str, code: str | None = None) -> Scenario:
+        """`value` is SQL for a number or, with SQL for its `code`, for a level's name."""
+        changed = {f"t:{fold(self.name)}": value}
+        if self.number:
+            changed[self.number.key] = f"CAST({value} AS DOUBLE)"
+        if self.category and code:
+            changed[self.category.key] = code
+        return Scenario(changed, absolute=frozenset([self.name]))
+
+    def shifted(self, operator: str, amount: float) -> Scenario:
+        if self.category or not self.number:
+            raise OptionError(f"{self.name} is a category, so it can only be set to a level, as in {self.name}={self.levels('', 0, 0, 0)[0]}.")
+        value = f"({sql.name(self.number.key)} {operator} {sql.number(amount)})"
+        return Scenario({self.number.key: value, f"t:{fold(self.name)}": value})
+
+
+def as_number(text: str, name: str) -> float:
+    word = text.strip().lower()
+    try:
+        value = float(word in cells.YES) if word in cells.YES + cells.NO else float(word.removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise OptionError(f"{name} is a number, so it cannot be '{text}'.")
+    return value
+
+
+def parse_changes(model: Model, texts: Sequence[str], option: str) -> Scenario:
+    """`COL=LEVEL`, or for a number also `+=`, `-=`, `*=` and `/=`, all at once."""
+    scenario, names = Scenario(), []
+    for text in texts:
+        match = re.fullmatch(r"(.+?)\s*([-+*/]?)=(.*)", str(text), re.DOTALL)
+        if not match:
+            raise OptionError(f"{option} takes COL=LEVEL, or COL+=AMOUNT for a number, not '{text}'.")
+        covariate = Covariate.of(model, match[1])
+        if covariate.name in names:
+            raise OptionError(f"{option} changes {listed([covariate.name])} twice.")
+        names.append(covariate.name)
+        if match[2]:
+            scenario |= covariate.shifted(match[2], as_number(match[3], covariate.name))
+        else:
+            scenario |= covariate.set_to(covariate.level(match[3]))
+    return scenario

@@ -1,0 +1,181 @@
+"""Scoring a table's rows in order, batch by batch."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from funnel.errors import OptionError, fold
+from funnel.stages.quadrature import Array
+from funnel.stages.threads import in_order
+from funnel.tables import sql
+from funnel.tables.arrays import as_arrow, as_numpy
+from funnel.tables.columns import level_sql
+from funnel.tables.table import ROW
+from funnel.targeting import money
+from funnel.targeting.audience import Suppression
+from funnel.targeting.changes import Scenario
+from funnel.targeting.forecast import Chances, Forecast, Inputs
+from funnel.targeting.ranking import GROUP, SPEND
+from funnel.targeting.reasons import Reasons
+
+_CHUNK = 16_384
+
+
+@dataclass
+class Scorer:
+    """Each row gets the best of `offers`: one scenario, unless --best chooses among the `levels` of a covariate."""
+
+    forecast: Forecast
+    goal: int
+    given: int = 0
+    progress: str | None = None  # SQL, for a live pipeline, where each row is given the stages it has passed
+    ids: Sequence[str] = ()
+    carried: Sequence[str] = ()
+    by: str | None = None
+    offers: Sequence[Scenario] = (Scenario(),)
+    levels: tuple[str, pa.Array] | None = None
+    baseline: Scenario | None = None
+    intervals: bool = False
+    reasons: Sequence[Reasons] = ()  # one for each offer
+    suppression: Suppression | None = None
+    most: int | None = None  # rows on the list, where that is known in advance
+    notes: Counter[str] = field(default_factory=Counter)
+    rows: int = 0
+
+    @property
+    def key(self) -> str:
+        """The column that a list is ranked by."""
+        return "gain" if self.baseline else "expected_profit" if self.forecast.amounts else "score"
+
+    def _names(self) -> list[str]:
+        """Every column that scoring may add. A carried column must not share a name with one."""
+        stages = [f"p_{equation.stage}" for equation in self.forecast.model.equations]
+        optional = {
+            "row": not self.ids,
+            "expected_profit": self.forecast.amounts,
+            **dict.fromkeys(["gain", "baseline"], self.baseline),
+            **dict.fromkeys(["lower", "upper"], self.intervals),
+            "stages_passed": self.progress,
+            **{f"reason_{number + 1}": True for one in self.reasons[:1] for number in range(one.count)},
+        }
+        chosen = [self.levels[0]] if self.levels else []
+        return ["rank", "score", "decile", "note", *stages, *chosen, *(name for name, used in optional.items() if used)]
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        forecast, table = self.forecast, self.forecast.table
+        taken = {*map(fold, self._names())}
+        for name in (*self.ids, *self.carried):
+            if fold(name) in taken:
+                raise OptionError(f"The column '{name}' has the name of one that scoring adds. Rename it with --query.")
+        kept = {name: sql.name(table.column(name)) for name in (*self.ids, *self.carried)}
+        kept |= {"row": ROW} if not self.ids and table.is_filtered else {}
+        kept |= {GROUP: level_sql(table, table.column(self.by))} if self.by else {}
+        filters = [self.progress] * bool(self.progress) + (self.suppression.selected if self.suppression else [])
+        carried = {f"__funnel_kept_{i}": str(value) for i, value in enumerate([*kept.values(), *filters])}
+        extra = [*carried, forecast.note_sql, *(part for one in self.reasons for part in one.selected)]
+        scenarios = [*self.offers, *([self.baseline] if self.baseline else [])]
+        draws = Chances(forecast.model, np.array(forecast.model.parameter_draws), rough=True) if self.intervals else None
+
+        def chunks() -> Iterator[tuple[dict[str, pa.Array], list[pa.Array], list[Inputs], int | np.ndarray]]:
+            position = 0
+            for arrays, inputs in forecast.stream(forecast.source(carried), scenarios, extra, self.intervals):
+                size = len(arrays[0])
+                own = {**dict(zip(kept, arrays)), "note": arrays[len(carried)]}
+                if not self.ids and "row" not in own:
+                    own["row"] = as_arrow(position + 1 + np.arange(size))
+                position += size
+                rows, given = self._audience(arrays[len(kept) : len(carried)], size)
+                parts = arrays[len(carried) + 1 :]
+                if rows is not None:
+                    own = {name: column.take(as_arrow(rows)) for name, column in own.items()}
+                    parts, inputs = [part.take(as_arrow(rows)) for part in parts], [_take(one, rows) for one in inputs]
+                self._count(own["note"])
+                yield own, parts, inputs, given
+
+        yield from in_order(lambda chunk: self._score(*chunk, draws), chunks())
+
+    def _audience(self, filters: list[pa.Array], size: int) -> tuple[np.ndarray | None, int | np.ndarray]:
+        """The rows to score, if not all, and how many stages each has passed."""
+        rows = None
+        if self.progress:
+            progress = as_numpy(filters.pop(0))
+            rows = np.flatnonzero((progress % 2 == 0) & (progress <= 2 * self.goal))
+        if self.suppression:
+            rows = np.arange(size) if rows is None else rows
+            rows = rows[self.suppression.allowed([digest.take(as_arrow(rows)) for digest in filters])]
+        return rows, progress[rows].astype(np.int64) // 2 if self.progress else self.given
+
+    def _count(self, notes: pa.Array) -> None:
+        self.rows += len(notes)
+        if notes.null_count < len(notes):
+            for entry in notes.drop_null().value_counts().to_pylist():
+                self.notes.update(dict.fromkeys(entry["values"].split("; "), entry["counts"]))
+
+    def _outcome(self, inputs: Inputs, given: int | np.ndarray) -> tuple[Array, Array, Array]:
+        """The probabilities, what the list is ranked by, and the expected cost."""
+        passing = np.empty_like(inputs.indices)
+        for start in range(0, passing.shape[1], _CHUNK):
+            rows = slice(start, start + _CHUNK)
+            passing[:, rows] = self.forecast.chances.passing(inputs.indices[:, rows], _part(given, rows))
+        if not self.forecast.amounts:
+            return passing, passing[self.goal], passing[self.goal]
+        return passing, *money.expected(self.forecast.amounts, inputs.amounts, passing, given)
+
+    def _score(
+        self, own: dict[str, pa.Array], parts: list[pa.Array], inputs: list[Inputs], given: int | np.ndarray, draws: Chances | None
+    ) -> pa.RecordBatch:
+        passing, worth, spend = self._outcome(inputs[0], given)
+        choice = np.zeros(len(worth), np.int64)
+        for number, other in enumerate(inputs[1 : len(self.offers)], 1):
+            rival = self._outcome(other, given)
+            better = rival[1] > worth
+            passing, worth, spend = (np.where(better, new, old) for new, old in zip(rival, (passing, worth, spend)))
+            choice[better] = number
+        baseline = self._outcome(inputs[-1], given)[1] if self.baseline else 0.0
+        figures = {"score": passing[self.goal]}
+        if draws:  # intervals are dear, so rows that cannot make the list get none
+            key = worth - baseline
+            floor = np.partition(key, -self.most)[-self.most] if self.most and self.most < len(key) else -np.inf
+            figures["lower"], figures["upper"] = self._interval(draws, inputs, np.where(key >= floor, choice, -1), given)
+        figures |= {f"p_{equation.stage}": chance for equation, chance in zip(self.forecast.model.equations, passing)}
+        if self.forecast.amounts:
+            figures |= {"expected_profit": worth, SPEND: spend}
+        if self.baseline:
+            figures |= {"baseline": np.asarray(baseline), "gain": worth - baseline}
+        if self.progress:
+            figures["stages_passed"] = np.asarray(given)  # type: ignore[assignment]
+        columns = {name: own.pop(name) for name in self.ids or ["row"]}
+        columns |= {name: as_arrow(values) for name, values in figures.items()}
+        if self.levels:
+            columns[self.levels[0]] = self.levels[1].take(as_arrow(choice))
+        if self.reasons:
+            columns |= self._reasons(parts, inputs, choice, given)
+        return pa.RecordBatch.from_pydict(columns | own)
+
+    def _interval(self, draws: Chances, inputs: list[Inputs], choice: np.ndarray, given: int | np.ndarray) -> Array:
+        ends = np.zeros((2, len(choice)))
+        for number in np.unique(choice[choice >= 0]):
+            matching = np.flatnonzero(choice == number)
+            for rows in np.array_split(matching, -(-len(matching) // 256)):
+                indices = draws.indices([x[:, rows] for x in inputs[number].pieces[: self.goal + 1]])
+                ends[:, rows] = np.quantile(draws.passing(indices, _part(given, rows))[-1], [0.025, 0.975], axis=0)
+        return ends
+
+    def _reasons(self, parts: list[pa.Array], inputs: list[Inputs], choice: np.ndarray, given: int | np.ndarray) -> dict[str, pa.Array]:
+        width, each = len(self.reasons[0].selected), np.arange(len(choice))
+        indices, effects = inputs[0].indices, [as_numpy(part) for part in parts]
+        if len(self.reasons) > 1:
+            indices = np.stack([one.indices for one in inputs])[choice, :, each].T
+            effects = [np.stack(effects[i::width])[choice, each] for i in range(width)]
+        return self.reasons[0].columns(effects, indices, given)
+
+
+def _part(given: int | np.ndarray, rows: slice | np.ndarray) -> int | np.ndarray:
+    return given if isinstance(given, int) else given[rows]
+
+
+def _take(inputs: Inputs, rows: np.ndarray) -> Inputs:
+    return Inputs(inputs.indices[:, rows], inputs.amounts[:, rows], [x[:, rows] for x in inputs.pieces])
