@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from funnel.errors import FunnelError as FunnelError
+    from funnel.stages.bayes.prior import Prior as Prior
     from funnel.stages.fitting import fit as fit
     from funnel.stages.model import Model as Model
     from funnel.stages.model_file import load as load
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "FunnelError": "errors",
     "Model": "stages.model",
+    "Prior": "stages.bayes.prior",
     "check": "tables.check",
     "demo": "studies.demo",
     "fit": "stages.fitting",

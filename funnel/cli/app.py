@@ -1,5 +1,6 @@
 """The `funnel` command."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -36,8 +37,11 @@ def _root(version: bool = typer.Option(False, "--version", help="Show the versio
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # importing makes many objects and no garbage
     try:
         app(prog_name="funnel")
     except FunnelError as error:
         say(f"Error: {error}")
         sys.exit(2)
+    finally:
+        gc.freeze()  # nor is there any worth collecting at exit

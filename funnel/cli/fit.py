@@ -10,6 +10,7 @@ OWN = {
     **METHOD,
     "robust": switch("--robust", "Sandwich standard errors, with --method ml."),
     "cluster": one("COL", "Standard errors clustered by this column, with --method ml."),
+    "sweeps": one("N", "The length of the chain, with --method saturated. Default: 10,000.", kind=int),
 }
 
 

@@ -64,7 +64,7 @@ MONEY = {
     "cost": many("[STAGE=]EXPR", "SQL for what passing a stage costs; by default, what a contact costs."),
 }
 WRITING = {
-    "output": one("FILE", "Write to a .csv, .tsv, .parquet, .jsonl, .json or .xlsx file.", "--output", "-o"),
+    "output": one("FILE", "Write to a .csv, .tsv, .parquet, .jsonl, .json or .xlsx file; - is CSV on stdout.", "--output", "-o"),
     "into": one("TABLE", "Write to a table in the input's database, or in --database."),
     "database": one("FILE", "The DuckDB file for --into."),
     "replace": switch("--replace", "Replace the table if it exists."),

@@ -4,6 +4,7 @@ import json
 import sys
 from typing import TYPE_CHECKING, Any
 
+from funnel.cli.messages import call
 from funnel.errors import refuse
 from funnel.results import Result, Section
 
@@ -33,9 +34,7 @@ def print_result(result: Result, style: str | None, omit: tuple[str, ...] = ()) 
         print(as_text([section for section in sections if section.key not in omit]))
 
 
-def print_frame(frame: "pl.DataFrame", style: str | None, ids: list[str] | None = None) -> None:
-    """Rows are a table on a terminal and CSV in a pipe, unless `style` says otherwise."""
-    style = style or ("table" if sys.stdout.isatty() else "csv")
+def print_frame(frame: "pl.DataFrame", style: str) -> None:
     if style == "table":
         from funnel.reporting.text import as_text
 
@@ -43,13 +42,16 @@ def print_frame(frame: "pl.DataFrame", style: str | None, ids: list[str] | None 
     else:
         from funnel.tables.writing import as_batches, write_text
 
-        sys.stdout.flush()
-        write_text(as_batches(frame), sys.stdout.buffer, style, ids or ())
+        write_text(as_batches(frame), sys.stdout.buffer, style)
 
 
-def printed_style(options: dict[str, Any]) -> tuple[bool, str | None]:
-    """Whether rows go to stdout, and in which format. Takes --format out of the options."""
-    style, printed = options.pop("format", None), not ({"output", "into"} & set(options))
-    if not printed:
+def print_rows(name: str, *arguments: Any, **options: Any) -> None:
+    """Run a function that gives rows. Unless they go elsewhere, they are a table on a terminal and CSV in a pipe."""
+    style = options.pop("format", None)
+    if {"output", "into"} & set(options):
         refuse("is for printed results; -o takes its format from the file's ending", format=style)
-    return printed, style
+        call(name, *arguments, **options)
+    elif style == "csv" or (style is None and not sys.stdout.isatty()):
+        call(name, *arguments, **options, output="-")
+    else:
+        print_frame(call(name, *arguments, **options), style or "table")

@@ -1,8 +1,7 @@
 from typing import Any
 
-from funnel.cli.messages import call
 from funnel.cli.options import FORMAT, GOAL, MONEY, OUTCOMES, SOURCE, WRITING, Data, ModelFile, many, one, switch, with_options
-from funnel.cli.printing import print_frame, printed_style
+from funnel.cli.printing import print_rows
 
 LIST = {
     "top": one("N|P%", "List only the best N rows, or the best P percent."),
@@ -26,7 +25,4 @@ OFFERS = {
 @with_options(LIST, GOAL, MONEY, OFFERS, WRITING, FORMAT, SOURCE, OUTCOMES)
 def command(model: ModelFile, data: Data = None, **options: Any) -> None:
     """Score customers and list the best first."""
-    printed, style = printed_style(options)
-    frame = call("score", model, data, **options)
-    if printed:
-        print_frame(frame, style, frame.columns[: frame.columns.index("score")])
+    print_rows("score", model, data, **options)

@@ -2,9 +2,8 @@ from typing import Annotated, Any
 
 import typer
 
-from funnel.cli.messages import call
 from funnel.cli.options import FORMAT, SEED, WRITING, one, with_options
-from funnel.cli.printing import print_frame, printed_style
+from funnel.cli.printing import print_rows
 
 OWN = {
     "rows": one("N", "How many rows. Default: 10,000.", kind=int),
@@ -16,7 +15,4 @@ OWN = {
 @with_options(OWN, SEED, WRITING, FORMAT)
 def command(design: Annotated[str, typer.Argument(help="two-stage, three-stage or three-stage-independent.")], **options: Any) -> None:
     """Draw data from one of Wachtel & Otter's designs."""
-    printed, style = printed_style(options)
-    frame = call("simulate", design, **options)
-    if printed:
-        print_frame(frame, style)
+    print_rows("simulate", design, **options)

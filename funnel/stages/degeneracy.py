@@ -72,7 +72,7 @@ def check_separation(design: Design, equations: Sequence[Equation], step: Array)
     problems = []
     for stage, (equation, span) in enumerate(zip(equations, design.spans)):
         direction = step[span]
-        if np.abs(direction).max() < 1e-3 / np.sqrt(design.rows):
+        if np.abs(direction * design.largest[design.features[stage]]).max() < 0.02:
             continue
 
         def moves(block: Block, stage: int = stage, direction: Array = direction) -> tuple[float, float]:

@@ -16,7 +16,7 @@ Variables = tuple[int, ...]
 
 
 class Derivatives:
-    """A parameter is named by its variables: (i,) is a limit and (i, j) a correlation."""
+    """A parameter is named by its variables: (i,) is a limit and (i, j), i < j, a correlation."""
 
     def __init__(self, orthant: Orthant, limits: Sequence[Array]) -> None:
         self.orthant = orthant
@@ -27,7 +27,7 @@ class Derivatives:
         self._pulls: dict[Variables, list[Array]] = {}
 
     def first(self, parameter: Variables) -> Array:
-        return self._ratio(tuple(sorted(parameter)), ())
+        return self._ratio(parameter, ())
 
     def second(self, one: Variables, other: Variables) -> Array:
         once = tuple(sorted({*one, *other}))
@@ -50,12 +50,16 @@ class Derivatives:
             constant = 0.5 * np.linalg.slogdet(precision)[1] - len(once) * LOG_ROOT_TWO_PI
         self._pulls[once] = pulls
         logs = constant - self.log_probability
-        for pull, limit in zip(pulls, at):
-            logs -= 0.5 * pull * limit
+        square = pulls[0] * at[0]
+        for pull, limit in zip(pulls[1:], at[1:]):
+            square += pull * limit
+        square *= 0.5
+        logs -= square
         if not conditional.others:
-            return np.exp(logs)
+            return np.exp(logs, out=logs)
         rest = conditional.limits(self.limits)
-        ratio = np.exp(np.minimum(logs, 100)) * others.probability(rest)
+        ratio = others.probability(rest)
+        ratio *= np.exp(np.minimum(logs, 100) if self._tail.size else logs)
         if self._tail.size:
             exact = logs[self._tail] + others.log_probability([limit[self._tail] for limit in rest])
             ratio[self._tail] = np.exp(np.minimum(exact, 100))

@@ -20,7 +20,7 @@ from funnel.tables.terms import Equation, Expression, Piece, to_sql
 from funnel.tables.training import Training
 
 MEMORY_BYTES = 700_000_000
-_BLOCK_ROWS = 16_384
+_BLOCK_ROWS = 32_768
 Outcome = TypeVar("Outcome")
 
 
@@ -49,7 +49,7 @@ class Block:
         return -1.0 if self.failed and stage == self.depth - 1 else 1.0
 
     def take(self, features: np.ndarray) -> Array:
-        return self.x[: len(features)] if features[-1] == len(features) - 1 and (np.diff(features) == 1).all() else self.x[features]
+        return self.x[: len(features)] if features.tolist() == list(range(len(features))) else self.x[features]
 
     def load(self) -> "Block":
         return self
@@ -84,6 +84,7 @@ class Design:
     features: tuple[np.ndarray, ...]  # for each stage, the feature of each of its coefficients
     centre: Array
     scale: Array  # infinite for a feature that never varies
+    largest: Array  # each feature's greatest size, once standardised
 
     @property
     def stages(self) -> int:
@@ -152,14 +153,14 @@ def load_design(training: Training, equations: Sequence[Equation]) -> tuple[Desi
         features.append(np.array([0, *own]))
         widths.append(len(position) + 1)
     blocks = _store(_read(training, list(position), widths))
-    centre, scale = _standardise(blocks, widths[-1])
+    centre, scale, largest = _standardise(blocks, widths[-1])
     if not np.isfinite(centre).all() or np.isnan(scale).any():
         raise_together(_culprits(training, equations, features, ~np.isfinite(centre) | np.isnan(scale)))
 
     def averaged(piece: Piece) -> Piece:
         return restate(piece, mean=float(centre[position[piece.expression]]))
 
-    return Design(blocks, tuple(features), centre, scale), [
+    return Design(blocks, tuple(features), centre, scale, largest), [
         restate(equation, terms=tuple(restate(term, pieces=tuple(map(averaged, term.pieces))) for term in equation.terms))
         for equation in equations
     ]
@@ -207,9 +208,9 @@ def _store(blocks: Iterator[Block]) -> list[Block | _Spilled]:
     return stored
 
 
-def _standardise(blocks: Sequence[Block | _Spilled], width: int) -> tuple[Array, Array]:
+def _standardise(blocks: Sequence[Block | _Spilled], width: int) -> tuple[Array, Array, Array]:
     """In place. Each feature is judged on the rows that reached the first stage to use it."""
-    total, sums, squares = np.zeros((3, width))
+    total, sums, squares, largest = np.zeros((4, width))
     with np.errstate(all="ignore"):
         for block in (stored.load() for stored in blocks):
             total[: len(block.x)] += block.total
@@ -225,9 +226,10 @@ def _standardise(blocks: Sequence[Block | _Spilled], width: int) -> tuple[Array,
             x = stored.load().x
             x -= centre[: len(x), None]
             x *= 1 / scale[: len(x), None]
+            largest[: len(x)] = np.maximum.reduce([largest[: len(x)], x.max(1), -x.min(1)])
             if isinstance(stored, _Spilled):
                 stored.save(x)
-    return centre, scale
+    return centre, scale, largest
 
 
 def _culprits(training: Training, equations: Sequence[Equation], features: Sequence[np.ndarray], bad: np.ndarray) -> list[str]:

@@ -1,6 +1,6 @@
 """`funnel.fit`: from a table to a model."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -11,7 +11,7 @@ from funnel.stages.model import Model
 from funnel.stages.threads import single_blas
 from funnel.tables import limits
 from funnel.tables.files import check_target
-from funnel.tables.options import Names, Request, TrainingOptions, as_list, checked_seed, split_options
+from funnel.tables.options import Names, Request, TrainingOptions, as_list, checked_seed, split_options, whole_number
 from funnel.tables.sources import open_table
 from funnel.tables.terms import inputs
 from funnel.tables.training import Training, prepare
@@ -23,6 +23,43 @@ KINDS = ("dependent", "independent", "collapsed")
 METHODS = ("bayes", "ml", "saturated")
 
 
+@dataclass(frozen=True)
+class Method:
+    """Which model to fit, and how. Options that cannot apply are refused."""
+
+    kind: str = "dependent"
+    name: str = "bayes"
+    robust: bool = False
+    cluster: str | None = None
+    prior: "Prior | None" = None
+    sweeps: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for option, value, choices in (("kind", self.kind, KINDS), ("method", self.name, METHODS)):
+            if value not in choices:
+                raise OptionError(f"--{option} takes {', '.join(choices)}, not '{value}'.")
+        checked_seed(self.seed)
+        if self.name != "ml":
+            refuse("needs --method ml", robust=self.robust, cluster=self.cluster)
+        if self.name != "saturated":
+            refuse("needs --method saturated", sweeps=self.sweeps)
+        elif self.sweeps is not None:
+            whole_number(self.sweeps, "--sweeps", 100)
+        if self.name != "bayes" and self.prior is not None:
+            raise OptionError('prior= needs method="bayes".')
+
+    def adapt(self, request: Request) -> Request:
+        if self.name != "bayes":
+            refuse("needs --method bayes; the other methods keep every term", keep=as_list(request.keep) or None)
+        if self.kind == "dependent" and (count := len(as_list(request.stages))) > limits.DEPENDENT_STAGES:
+            raise OptionError(
+                f"The dependent model takes at most {limits.DEPENDENT_STAGES} stages, not {count}. "
+                "Merge some, or use --kind independent."
+            )
+        return replace(request, cluster=self.cluster, collapsed=self.kind == "collapsed", shrunk=self.name == "bayes")
+
+
 def fit(
     data: Any = None,
     stages: Names = None,
@@ -32,6 +69,7 @@ def fit(
     robust: bool = False,
     cluster: str | None = None,
     prior: "Prior | None" = None,
+    sweeps: int | None = None,
     seed: int = 0,
     output: str | Path | None = None,
     **options: Unpack[TrainingOptions],
@@ -42,41 +80,19 @@ def fit(
     such as "applied ~ risk + log(income)". The other options are those of `funnel fit`; `prior` is a `funnel.Prior`.
     """
     source, request = split_options(stages, options)
-    request = plan(request, kind, method, robust, cluster, prior)
+    how = Method(kind, method, robust, cluster, prior, sweeps, seed)
+    request = how.adapt(request)
     with open_table(data, **source) as table:
         if output is not None:
             check_target(Path(output), table.files)
         log.info("Reading the table")
-        model = fit_training(prepare(table, request), kind, method, robust, prior, checked_seed(seed))
+        model = fit_training(prepare(table, request), how)
     if output is not None:
         model.save(output)
     return model
 
 
-def plan(
-    request: Request, kind: str, method: str, robust: bool = False, cluster: str | None = None, prior: "Prior | None" = None
-) -> Request:
-    """The request as this kind and method need it. Options that cannot apply are refused."""
-    for option, value, choices in (("kind", kind, KINDS), ("method", method, METHODS)):
-        if value not in choices:
-            raise OptionError(f"--{option} takes {', '.join(choices)}, not '{value}'.")
-    if method != "ml":
-        refuse("needs --method ml", robust=robust, cluster=cluster)
-    if method != "bayes":
-        refuse("needs --method bayes; the other methods keep every term", keep=as_list(request.keep) or None)
-        if prior is not None:
-            raise OptionError('prior= needs method="bayes".')
-    if kind == "dependent" and (count := len(as_list(request.stages))) > limits.DEPENDENT_STAGES:
-        raise OptionError(
-            f"The dependent model takes at most {limits.DEPENDENT_STAGES} stages, not {count}. "
-            "Merge some, or use --kind independent."
-        )
-    return replace(request, cluster=cluster, collapsed=kind == "collapsed", shrunk=method == "bayes")
-
-
-def fit_training(
-    training: Training, kind: str, method: str, robust: bool = False, prior: "Prior | None" = None, seed: int = 0
-) -> Model:
+def fit_training(training: Training, method: Method) -> Model:
     request, notices = training.request, training.all_notices()
     for notice in notices:
         log.warning(notice)
@@ -84,14 +100,14 @@ def fit_training(
     assert training.outcomes
     told = len(notices)
     with single_blas():
-        estimates = _estimate(training, kind == "dependent" and len(training.equations) > 1, method, robust, prior, seed, notices)
+        estimates = _estimate(training, method, notices)
     for notice in (*notices[told:], *estimates.cautions):
         log.warning(notice)
     used = {key for equation in estimates.equations for piece in equation.pieces for key in inputs(piece.expression)}
-    errors = f"clustered by {request.cluster}" if request.cluster else "robust" if robust else "observed information"
+    errors = f"clustered by {request.cluster}" if request.cluster else "robust" if method.robust else "observed information"
     return Model(
-        kind=kind,  # type: ignore[arg-type]
-        method=method,  # type: ignore[arg-type]
+        kind=method.kind,  # type: ignore[arg-type]
+        method=method.name,  # type: ignore[arg-type]
         outcomes=training.outcomes.stages,
         id=tuple(as_list(request.id)),
         entered=request.outcome_options.get("entered"),
@@ -103,7 +119,7 @@ def fit_training(
         link_summary=estimates.links,
         log_likelihood=estimates.log_likelihood,
         independence_test=estimates.independence_test,
-        standard_errors=errors if method == "ml" else None,
+        standard_errors=errors if method.name == "ml" else None,
         tallies=training.outcomes.tallies(),
         diagnostics=estimates.diagnostics,
         findings=tuple(estimates.findings),
@@ -114,23 +130,22 @@ def fit_training(
     )
 
 
-def _estimate(
-    training: Training, linked: bool, method: str, robust: bool, prior: "Prior | None", seed: int, notices: list[str]
-) -> Estimates:
-    if method == "bayes":
+def _estimate(training: Training, method: Method, notices: list[str]) -> Estimates:
+    linked = method.kind == "dependent" and len(training.equations) > 1
+    if method.name == "bayes":
         from funnel.stages.bayes import posterior
 
-        return posterior.estimate(training, linked, prior, seed, notices)
+        return posterior.estimate(training, linked, method.prior, method.seed, notices)
     if (size := sum(len(equation.names) for equation in training.equations)) > limits.COEFFICIENTS:
         raise FitError(
-            f"The model has {size:,} coefficients, and --method {method} takes at most {limits.COEFFICIENTS:,}. "
+            f"The model has {size:,} coefficients, and --method {method.name} takes at most {limits.COEFFICIENTS:,}. "
             "Name fewer terms, or use --method bayes, which sifts them."
         )
     design, equations = load_design(training, training.equations)
-    if method == "saturated":
+    if method.name == "saturated":
         from funnel.stages.bayes import saturated
 
-        return saturated.estimate(design, equations, linked, seed)
+        return saturated.estimate(design, equations, linked, method.seed, method.sweeps)
     from funnel.stages import ml
 
-    return ml.estimate(design, equations, linked, robust or bool(training.request.cluster), seed, notices)
+    return ml.estimate(design, equations, linked, method.robust or bool(method.cluster), method.seed, notices)

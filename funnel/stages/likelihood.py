@@ -6,7 +6,7 @@ Parameters are the coefficients, then any correlations.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -69,7 +69,7 @@ class Likelihood:
             for i, stage in enumerate(stages)
         ]
         return limits + [
-            _Input(pair, slice(design.size + i, design.size + i + 1), block.sign(pair[0]), block.x[:1])
+            _Input(pair[::-1], slice(design.size + i, design.size + i + 1), block.sign(pair[0]), block.x[:1])
             for i, pair in enumerate(pairs(len(stages)))
         ]
 
@@ -105,3 +105,21 @@ class Likelihood:
     def total(self) -> Sums:
         parts = self.design.map(self.sums)
         return sum(parts, next(parts))
+
+
+def log_likelihoods(design: Design, coefficients: Array, correlations: Array) -> Array:
+    """At many points, to about six digits a row."""
+    # Like goes with like, since a batch's strongest correlations set its nodes and its zeros are skipped.
+    order = np.lexsort([np.abs(correlations).max(1, initial=0), *(correlations[:, :3] == 0).T])
+    parts = np.array_split(order, -(-len(order) // 32))
+    batches = [Likelihood(design, coefficients[part], correlations[part], rough=True) for part in parts]
+
+    def values(block: Block) -> Array:
+        total = np.zeros(len(order))
+        for start in range(0, block.rows, 2048):
+            rows = slice(start, start + 2048)
+            some = replace(block, x=block.x[:, rows], weight=None if block.weight is None else block.weight[rows])
+            total[order] += np.concatenate([batch.value(some) for batch in batches])
+        return total
+
+    return np.sum(list(design.map(values, effort=len(order))), 0)

@@ -10,8 +10,7 @@ from funnel.stages.newton import Summit, climb
 from funnel.stages.orthant import mills
 from funnel.stages.quadrature import Array
 
-TOLERANCE = 1e-6
-_WARM_ROWS = 1_500  # of each outcome, for a start on a large table
+_WARM_ROWS = 2_000  # of each outcome, for a start on a large table
 _SEARCH_ROWS = 50_000
 
 
@@ -20,6 +19,7 @@ class Surface:
 
     def __init__(self, design: Design, ridge: float = 0.0, rough: bool = False) -> None:
         self.design, self.ridge, self.rough = design, ridge, rough
+        self.leverage = design.largest[np.concatenate(design.features)]
 
     def __call__(self, point: Array) -> Sums:
         size = self.design.size
@@ -39,28 +39,32 @@ class Surface:
         sums.hessian[range(size), range(size)] -= self.ridge
         return Sums(sums.value - self.ridge / 2 * coefficients @ coefficients, sums.gradient, sums.hessian, sums.lowest)
 
-    def reach(self, point: Array) -> Array:
-        return np.where(np.arange(len(point)) < self.design.size, 1e3, 0.5)
-
-    def climb(self, point: Array, tolerance: float = TOLERANCE) -> Summit:
-        return climb(self, point, tolerance, self.reach(point))
+    def climb(self, point: Array, tolerance: float) -> Summit:
+        return climb(self, point, tolerance, self.leverage)
 
 
 class Search:
     def __init__(self, design: Design) -> None:
         self.design, self.surface = design, Surface(design)
         rows = max(_WARM_ROWS, 30 * design.size, design.rows // 100)
+        # Standard errors come from just short of the top. On a small table one more step costs nothing.
+        self.tolerance = 1e-10 if design.rows < 8_000 else 1e-6 if design.rows < 50_000 else 1e-5
         self.small = design.thinned(rows)
-        self.warm = Surface(self.small, 0.1, rough=True) if design.rows > 2 * self.small.rows else None
+        self.warm = Surface(self.small, 0.1, rough=True) if design.rows > 4 * self.small.rows else None
+        self.start = self.warm.climb(np.zeros(design.size), 0.1).point if self.warm else np.zeros(design.size)
 
     def independent(self, tolerance: float) -> Summit:
-        start = np.zeros(self.design.size)
-        return self.surface.climb(self.warm.climb(start, 1.0).point if self.warm else start, tolerance)
+        return self.surface.climb(self.start, tolerance)
 
     def dependent(self, independent: Array) -> Summit:
         start = np.concatenate([independent, np.zeros(len(correlation.pairs(self.design.stages)))])
-        warmed = self.warm.climb(start, 0.1) if self.warm else None
-        first = self.surface.climb(warmed.point if warmed and warmed.converged else start)
+        point = start
+        if self.warm:
+            # The subsample's luck is much the same in both models, so the independent fits measure it.
+            luck = np.pad(self.start - independent, (0, len(start) - len(independent)))
+            warmed = self.warm.climb(start + luck, 0.1)
+            point = warmed.point - luck if warmed.converged else start
+        first = self.surface.climb(point, self.tolerance)
         if self._is_plain(first, independent):
             return first
         return self._highest(first, start)
@@ -117,13 +121,13 @@ class Search:
                     tried.append(angles)
                     log.info("Looking for a higher maximum: start %d", len(tried))
                     point = np.concatenate([self._refit(rough, start[:size], angles), angles])
-                    found.append(climb(rough, point, 1e-3, rough.reach(point), is_known, iterations=60))
+                    found.append(climb(rough, point, 1e-3, rough.leverage, is_known, iterations=60))
             if max(one.value for one in found) < best.value + 0.01:
                 break
         found.sort(key=lambda one: -one.value)
         margin = 0.05 if whole else 4.0
         rivals = [one for one in found[:4] if one.value > found[0].value - margin and one is not first]
-        polished = [first, *(self.surface.climb(one.point) for one in rivals)]
+        polished = [first, *(self.surface.climb(one.point, self.tolerance) for one in rivals)]
         return max(polished, key=lambda one: one.value + 1e-4 * one.converged + 1e-6 * (one is first))
 
     @staticmethod
@@ -135,4 +139,4 @@ class Search:
             sums = surface(np.concatenate([point, angles]))
             return Sums(sums.value, sums.gradient[:size], sums.hessian[:size, :size], sums.lowest)
 
-        return climb(at_angles, coefficients, 1.0, surface.reach(coefficients), iterations=8).point
+        return climb(at_angles, coefficients, 1.0, surface.leverage, iterations=8).point

@@ -10,7 +10,7 @@ from funnel.stages import correlation, degeneracy
 from funnel.stages.design import Block, Design
 from funnel.stages.estimates import DRAWS, Estimates, IndependenceTest, Summary
 from funnel.stages.likelihood import Likelihood
-from funnel.stages.maxima import TOLERANCE, Search
+from funnel.stages.maxima import Search
 from funnel.stages.newton import Summit
 from funnel.stages.quadrature import Array
 from funnel.tables.terms import Equation
@@ -22,7 +22,8 @@ def estimate(
     design, equations = degeneracy.full_rank(design, equations, notices)
     search, size = Search(design), design.size
     log.info("Fitting each stage on its own")
-    summit = independent = search.independent(1e-3 if linked else TOLERANCE)
+    # As a mere start, only its log-likelihood counts, which the last step's promise gives from further off.
+    summit = independent = search.independent(min(0.1, 1e-11 * design.rows**2) if linked else search.tolerance / 100)
     degeneracy.check_separation(design, equations, independent.step)
     test = None
     if linked and independent.converged:

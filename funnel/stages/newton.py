@@ -39,23 +39,26 @@ def climb(
     function: Callable[[Array], Sums],
     point: Array,
     tolerance: float,
-    reach: Array,
+    leverage: Array,
     give_up: Callable[[Array, float], bool] = lambda point, value: False,
     iterations: int = 200,
 ) -> Summit:
     """Climb until the squared distance to the top, in standard errors, is under `tolerance`.
 
-    No step moves a parameter further than its `reach`.
+    The first parameters are coefficients, and `leverage` is the most that a unit of each moves any row's index. The
+    others are angles, which move only a little in one step.
     """
     sums, concave, converged, trust = function(point), True, False, 1.0
     step = np.zeros_like(point)
+    reach = np.where(np.arange(len(point)) < len(leverage), 1e3, 0.8)
+    leverage = np.concatenate([leverage, np.full(len(point) - len(leverage), 2.0)])
     for _ in range(iterations):
         step, is_concave = _direction(sums)
         concave &= is_concave
         rise = float(step @ sums.gradient)
         # A long step that promises nothing runs along a flat or separated direction; follow it a little further.
-        if rise < tolerance and (np.abs(step).max() < 0.02 or rise < 1e-3 * tolerance):
-            small = np.abs(step).max() < 0.02
+        small = np.abs(step * leverage).max() < 0.02
+        if rise < tolerance and (small or rise < 1e-9):
             return Summit(point + step * small, sums.value + rise / 2 * small, sums, step, True, concave)
         if give_up(point, sums.value):
             break

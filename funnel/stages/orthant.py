@@ -10,7 +10,7 @@ from scipy.special import erfcx, log_ndtr
 from funnel.stages.quadrature import Array, Conditional, Plan, evaluate, legendre, plan_for
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-CACHE_VALUES = 1 << 16
+CACHE_VALUES = 1 << 18
 # Below this the planned sum has too few correct digits, and a row takes the route in logs.
 TAIL = 1e-7
 
@@ -33,7 +33,7 @@ class Orthant:
 
     @cached_property
     def plan(self) -> Plan:
-        return plan_for(self.correlation, 0.5 if self.rough else 0.7 if self.size > 4 else 1.0)
+        return plan_for(self.correlation, 0.5 if self.rough else 0.65 if self.size > 4 else 0.92)
 
     def given(self, variables: tuple[int, ...]) -> tuple[Conditional, "Orthant"]:
         """The distribution of the other variables when these are at their limits."""
@@ -55,7 +55,7 @@ class Orthant:
             return np.sum([UNIVARIATE.log_probability([limit]) for limit in limits], axis=0)
         probability = self.probability(limits)
         tail = probability < TAIL
-        logs = np.log(np.clip(probability, TAIL, 1.0))
+        logs = np.log(probability.clip(TAIL, 1.0, out=probability), out=probability)
         if tail.any():
             correlation = np.broadcast_to(self.correlation[..., None, :, :], (*tail.shape, self.size, self.size))[tail]
             logs[tail] = self._log_tail(np.stack([limit[tail] for limit in limits]), correlation)

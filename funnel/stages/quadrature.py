@@ -76,6 +76,9 @@ class Plan:
     width: int  # values held at once for each row and matrix
 
 
+_UNIVARIATE = Plan(0, None, (), 1)
+
+
 @cache
 def legendre(count: int) -> tuple[Array, Array]:
     """Gauss-Legendre nodes and weights on (0, 1)."""
@@ -87,20 +90,20 @@ def plan_for(correlation: Array, effort: float = 1.0) -> Plan:
     """The plan for a batch of correlation matrices. Each 0.1 of `effort` buys about one digit."""
     size = correlation.shape[-1]
     if size == 1:
-        return Plan(0, None, (), 1)
+        return _UNIVARIATE
     if size == 2:
         pivot, multiple = 1, np.abs(correlation[..., 0, 1])
     else:
         explained = 1 - 1 / np.linalg.inv(correlation + 1e-14 * np.eye(size)).diagonal(0, -2, -1)
         pivot = int(explained.reshape(-1, size).max(0).argmin())
         multiple = np.sqrt(np.maximum(explained[..., pivot], 0))
-    multiple = np.clip(multiple, 1e-6, 1 - 1e-12)
+    multiple = np.minimum(np.maximum(multiple, 1e-6), 1 - 1e-12)
     length = np.arctanh(multiple)
     longest = float(length.max())
     nodes, weights = legendre(math.ceil(effort * (2 + 4 * math.sqrt(longest) + 3.5 * longest)))
     shrunk = np.tanh(np.multiply.outer(nodes, length))
     path = shrunk / multiple
-    step = np.multiply.outer(weights, length / multiple) * (1 - shrunk**2)
+    step = np.multiply.outer(weights, length / multiple) * (1 - shrunk * shrunk)
     others = [i for i in range(size) if i != pivot]
     rest = plan_for(correlation.take(others, -1).take(others, -2), effort)
     pairs = tuple(

@@ -136,7 +136,9 @@ def number(table: Table, column: str, seen: tuple[float, float] | None = None, r
     """SQL for the column as a DOUBLE, NULL where empty. `seen` is its range in training, which can settle `12.500`."""
     found, quoted = inspect(table, [column])[column], sql.name(column)
     if table.storage(column) in ("number", "boolean"):
-        return f"nullif(CAST({quoted} AS DOUBLE), 'nan'::DOUBLE)"
+        kind = table.types[column]
+        value = quoted if kind == "DOUBLE" else f"CAST({quoted} AS DOUBLE)"
+        return f"nullif({value}, 'nan')" if kind in ("DOUBLE", "FLOAT") else value
     if table.storage(column) != "text":
         raise DataError(f"Column '{column}' holds {'dates' if found.kind == 'date' else 'no numbers'}. Derive a number with --query.")
     if found.kind == "boolean":

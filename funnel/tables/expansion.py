@@ -94,8 +94,8 @@ class Expander:
 
     @staticmethod
     def _thin(sides: np.ndarray, total: np.ndarray) -> np.ndarray:
-        """Where all passed or all failed, as so few rows easily do by chance."""
-        return np.asarray((sides.min(-1) == 0) & (sides.sum(-1) * total[sides.argmin(-1)] / total.sum() < 5))
+        """Where all passed or all failed, as few rows easily do, and as some of very many levels will."""
+        return np.asarray((sides.min(-1) == 0) & (sides.sum(-1) * total[sides.argmin(-1)] / total.sum() < max(5, len(sides))))
 
     def _supported(self, factor: Factor, levels: list[Piece], name: str, stage: int) -> list[Piece]:
         """Pool the levels too small to have a finite estimate at this stage."""
@@ -103,7 +103,7 @@ class Expander:
         thin = self._thin(sides, sides.sum(0))
         if not thin.any():
             return levels
-        self.notices.append(f"{name}: {thin.sum()} levels of {factor.label} are too small to estimate, and are pooled.")
+        self.notices.append(f"{name}: {thin.sum()} levels of {factor.label} have only passes or only failures, and are pooled.")
         thin[-1] |= levels[-1].name.endswith(f"[{OTHER}]")
         if not sides[thin].sum(0).all():
             thin[np.where(thin, np.inf, sides.sum(1)).argmin()] = True

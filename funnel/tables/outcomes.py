@@ -125,14 +125,20 @@ def read_outcomes(
     if jumps:
         _report_jumps(table, stages, known_states, jumps, skipped, ids, problems, notices)
     totals.pop(-1, None)
-    cases = " ".join(f"WHEN {sql.text(''.join(map(str, one)))} THEN {reached}" for one, reached in progress.items())
-    key = f"concat({', '.join(known_states)})"
-    if len(stages) <= 30:  # one integer is quicker to match than a text
-        cases = " ".join(f"WHEN {int(''.join(map(str, one)), 4)} THEN {reached}" for one, reached in progress.items())
-        key = " + ".join(f"{state} * {4**i}::BIGINT" for i, state in enumerate(reversed(known_states)))
-    progress_sql = f"CAST(CASE {key} {cases} END AS INTEGER)" if cases else "0"
     rows = sum(pattern[-2] for pattern in patterns)
-    return Outcomes(tuple(stages), progress_sql, weight_sql, dict(totals), rows, tuple(notices))
+    return Outcomes(tuple(stages), _lookup(known_states, progress), weight_sql, dict(totals), rows, tuple(notices))
+
+
+def _lookup(states: Sequence[str], progress: dict[tuple[int, ...], int]) -> str:
+    """SQL for the progress of each pattern of states, which reads no further stage than it must."""
+    if len(set(progress.values())) <= 1:
+        return f"{max(progress.values(), default=0)}::INTEGER"
+    branches: dict[int, dict[tuple[int, ...], int]] = {}
+    for (state, *later), reached in sorted(progress.items()):
+        branches.setdefault(state, {})[tuple(later)] = reached
+    *tested, (_, otherwise) = ((state, _lookup(states[1:], own)) for state, own in branches.items())
+    cases = " ".join(f"WHEN {states[0]} = {state} THEN {result}" for state, result in tested)
+    return f"CASE {cases} ELSE {otherwise} END" if cases else otherwise
 
 
 def _state(table: Table, stage: Stage, column: str) -> str | None:
@@ -161,7 +167,7 @@ def _state(table: Table, stage: Stage, column: str) -> str | None:
                 f"value that means passed, as in --passed {stage.name}={min(passes or odd).strip()}."
             )
     groups = {PASSED: passes, FAILED: [spelling for spelling in filled if spelling not in passes]}
-    cases = " ".join(f"WHEN {cell} IN ({sql.texts(group)}) THEN {state}" for state, group in groups.items() if group)
+    cases = " ".join(f"WHEN {cell} {'=' if len(group) == 1 else 'IN'} ({sql.texts(group)}) THEN {state}" for state, group in groups.items() if group)
     return f"CASE {cases} ELSE {EMPTY} END" if cases else f"({EMPTY} + 0)"
 
 

@@ -76,11 +76,12 @@ class Sample:
 def draw(table: Table, source: str, selected: Mapping[str, str], rows: int, weighted: bool) -> Sample:
     """`source` has the columns `progress` and, if weighted, `weight`; `selected` is SQL over it."""
     stride = 1 + rows // max(20_000, min(2_000_000, _KEPT_VALUES // (len(selected) + 1)))
-    listed = ["progress", *(f"CAST({value} AS DOUBLE)" for value in selected.values()), *["weight"] * weighted]
+    listed = ["progress", *selected.values(), *["weight"] * weighted]
     kept: list[list[np.ndarray]] = [[] for _ in listed]
     extents = {key: Extent() for key in selected}
     for batch in table.batches(f"SELECT {', '.join(listed)} FROM {source}", len(listed)):
-        arrays = [as_numpy(column) for column in batch.columns]
+        progress, *others = map(as_numpy, batch.columns)
+        arrays = [progress, *(values.astype(float, copy=False) for values in others)]
         for parts, values in zip(kept, arrays):
             parts.append(values if stride == 1 else values[::stride].copy())
         for extent, values in zip(extents.values(), arrays[1:]):

@@ -30,7 +30,7 @@ class Table:
     cells: dict[str, Any] = field(default_factory=dict)  # what cells.py has learnt about each column
 
     @cached_property
-    def _described(self) -> dict[str, str]:
+    def types(self) -> dict[str, str]:
         relation = self.connection.sql(f"SELECT * FROM {self.source}")
         if len(relation.columns) > limits.COLUMNS:
             raise DataError(
@@ -41,11 +41,11 @@ class Table:
 
     @cached_property
     def columns(self) -> list[str]:
-        return [column for column in self._described if column != ROW]
+        return [column for column in self.types if column != ROW]
 
     @property
     def is_filtered(self) -> bool:
-        return ROW in self._described
+        return ROW in self.types
 
     @property
     def numbered(self) -> str:
@@ -54,7 +54,7 @@ class Table:
 
     def storage(self, column: str) -> str:
         """How the source types a column: number, boolean, date, text or other."""
-        kind = self._described[column]
+        kind = self.types[column]
         if _NUMERIC.fullmatch(kind):
             return "number"
         if kind == "BOOLEAN":
@@ -65,14 +65,14 @@ class Table:
 
     def column(self, name: str) -> str:
         """The table's own spelling of a column's name."""
-        return name if name in self._described else find(name, self.columns, "column")
+        return name if name in self.types else find(name, self.columns, "column")
 
     def text(self, column: str) -> str:
         quoted = sql.name(column)
-        return quoted if self._described[column] == "VARCHAR" else f"CAST({quoted} AS VARCHAR)"
+        return quoted if self.types[column] == "VARCHAR" else f"CAST({quoted} AS VARCHAR)"
 
     def rows(self, query: str) -> list[tuple[Any, ...]]:
-        return self.connection.sql(query).fetchall()
+        return self.connection.execute(query).fetchall()
 
     def batches(self, query: str, width: int = 1) -> Iterator[pa.RecordBatch]:
         """The result in order, in batches of bounded size. There is always one, which carries the schema."""

@@ -2,6 +2,9 @@
 
 import gzip
 import itertools
+import re
+import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,7 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from funnel.errors import DataError, OptionError, log, refuse
+from funnel.errors import OptionError, log, refuse
 from funnel.tables import database, sql
 from funnel.tables.database import Stream, reported, unique_name
 from funnel.tables.files import check_target, whole_file
@@ -19,6 +22,7 @@ from funnel.tables.table import Table
 if TYPE_CHECKING:
     import polars as pl
 
+STDOUT = "-"
 _ENDINGS = (".csv", ".csv.gz", ".tsv", ".parquet", ".jsonl", ".ndjson", ".json", ".xlsx")
 _SHEET_ROWS = 1_048_575
 # Text that a spreadsheet would run. A signed number, or a telephone number, is left alone.
@@ -40,7 +44,7 @@ class Destination:
             refuse("needs --into TABLE", database=self.database, replace=self.replace)
         elif self.output is not None:
             raise OptionError("Give -o or --into, not both.")
-        if self.output is not None and not str(self.output).lower().endswith(_ENDINGS):
+        if self.output not in (None, STDOUT) and not str(self.output).lower().endswith(_ENDINGS):
             raise OptionError(f"-o takes its format from the ending, which is one of {', '.join(_ENDINGS)}: not {self.output}.")
 
     def __bool__(self) -> bool:
@@ -53,14 +57,17 @@ class Destination:
         return isinstance(data, str | Path) and Path(data).resolve() == Path(self.database).resolve()
 
     def check(self, table: Table | None, inputs: Iterable[Path] = ()) -> None:
-        if self.output is not None:
-            check_target(Path(self.output), [*inputs, *(table.files if table else ())])
+        if self.output not in (None, STDOUT):
+            check_target(Path(str(self.output)), [*inputs, *(table.files if table else ())])
         elif self.into is not None and self.database is None and not (table and table.is_database):
             raise OptionError("--into needs a database. The input is not one, so name it with --database FILE.")
 
     def write(self, batches: Iterable[pa.RecordBatch], table: Table | None = None, ids: Sequence[str] = ()) -> None:
         if self.output is None:
             self._write_table(iter(batches), table)
+            return
+        if self.output == STDOUT:
+            write_text(batches, sys.stdout.buffer, "csv", ids)
             return
         name = str(self.output).lower()
         with whole_file(Path(self.output)) as path:
@@ -115,38 +122,40 @@ def write_text(batches: Iterable[pa.RecordBatch], file: IO[bytes], kind: str, id
         file.write(as_frame(batches).write_json().encode() + b"\n")
         return
     defused = 0
-    for number, batch in enumerate(batches):
-        frame = as_frame([batch])
-        if kind in ("csv", "tsv"):
-            frame, count = _defused(frame, ids)
-            defused += count
-            file.write(frame.write_csv(include_header=not number, separator="," if kind == "csv" else "\t").encode())
-        else:
-            file.write(frame.write_ndjson().encode())
+    with database.scratch() as connection, tempfile.TemporaryDirectory() as folder:
+        part = Path(folder, "part")
+        for number, batch in enumerate(batches):
+            connection.register("batch", Stream(batch))
+            selected, style = "*", "FORMAT json"
+            if kind in ("csv", "tsv"):
+                selected, count = _defused(Table(connection, "batch"), ids)
+                defused += count
+                style = f"FORMAT csv, HEADER {not number}, DELIMITER {sql.text(',' if kind == 'csv' else chr(9))}"
+            connection.execute(f"COPY (SELECT {selected} FROM batch) TO {sql.text(str(part))} ({style})")
+            file.write(part.read_bytes())
+    file.flush()
     if defused:
-        log.warning(f"{defused:,} cells start with an apostrophe, so that no spreadsheet runs them. Parquet and xlsx keep them as they are.")
+        log.warning(
+            f"{defused:,} cells start with an apostrophe, so that no spreadsheet runs them. "
+            "Parquet and xlsx keep them as they are."
+        )
 
 
-def _defused(frame: "pl.DataFrame", ids: Sequence[str]) -> tuple["pl.DataFrame", int]:
-    import polars as pl
-
-    def defuse(texts: pl.Series, harmless: str) -> tuple[pl.Series, int]:
-        risky = texts.str.contains(_FORMULA)
-        if not risky.any():
-            return texts, 0
-        risky = (risky & ~texts.str.contains(harmless)).fill_null(False)
-        return ("'" + texts).zip_with(risky, texts).alias(texts.name), int(risky.sum())
-
-    columns, total = [], 0
-    for column in frame:
-        if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Duration):
-            raise DataError(f"Column '{column.name}' has a type that CSV cannot hold. Write Parquet instead.")
-        if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-            column, count = defuse(column.cast(pl.String), f"{_HARMLESS}|{_PLAIN_ID}" if column.name in ids else _HARMLESS)
-            total += count
-        columns.append(column)
-    header = defuse(pl.Series(frame.columns), _HARMLESS)[0]
-    return pl.DataFrame(dict(zip(header, columns))), total
+def _defused(table: Table, ids: Sequence[str]) -> tuple[str, int]:
+    """What to select so that no cell is a formula, and how many cells that changes."""
+    risky = {}
+    for column in (column for column in table.columns if table.storage(column) == "text"):
+        harmless = f"{_HARMLESS}|{_PLAIN_ID}" if column in ids else _HARMLESS
+        cell = table.text(column)
+        risky[column] = f"regexp_matches({cell}, {sql.text(_FORMULA)}) AND NOT regexp_matches({cell}, {sql.text(harmless)})"
+    tallies = ", ".join(f"count(*) FILTER ({condition})" for condition in risky.values())
+    counts = dict(zip(risky, table.rows(f"SELECT {tallies} FROM batch")[0])) if risky else {}
+    selected = {}
+    for column in table.columns:
+        cell = table.text(column)
+        value = f"CASE WHEN {risky[column]} THEN '''' || {cell} ELSE {cell} END" if counts.get(column) else sql.name(column)
+        selected["'" * bool(re.match(_FORMULA, column)) + column] = value
+    return sql.aliased(selected), sum(counts.values())
 
 
 def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path) -> None:

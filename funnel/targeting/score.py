@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
@@ -78,7 +79,8 @@ def score(
         raise OptionError("--budget takes an amount of zero or more, and needs --cost.")
     offers, levels, baseline = _offers(model, set, best, versus, already_made=open or bool(passed))
 
-    with open_table(data, destination.writes_to(data), **part(options, Source, LabelledOptions)) as table, single_blas():
+    blas = single_blas() if intervals else nullcontext()  # nothing else here multiplies matrices
+    with open_table(data, destination.writes_to(data), **part(options, Source, LabelledOptions)) as table, blas:
         ids, progress = id_columns(model, table, id), None
         if open:
             progress, passed = _pipeline(model, table, outcome_options, last)

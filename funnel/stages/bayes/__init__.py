@@ -1,0 +1,1 @@
+"""The adaptively parsimonious posterior, and its saturated rival."""

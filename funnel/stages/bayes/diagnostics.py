@@ -1,0 +1,48 @@
+"""Checks of a sample, from ArviZ."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from arviz_stats.base import array_stats
+
+from funnel.stages.quadrature import Array
+
+GROUPS = 4  # short chains are laid end to end in this many independent groups
+
+
+@dataclass(frozen=True)
+class Mixing:
+    effective: Array  # draws, for each quantity
+    r_hat: Array
+
+
+def mixing(values: Array, chains: int, weights: Array | None = None) -> Mixing:
+    """`values` is (draws, quantities), all chains' first draws first. Effective draws count the weights too.
+
+    A weighted mean errs as the plain mean of weight × (value - mean) does, so that series is the one diagnosed.
+    """
+    weights = np.ones(len(values)) if weights is None else weights / weights.mean()
+    centred = values - weights @ values / len(values)
+    variance, errors = weights @ centred**2 / len(values), centred * weights[:, None]
+    varies = np.ptp(values, axis=0) > 0
+    series = errors[:, varies].reshape(-1, chains, varies.sum()).T.reshape(varies.sum(), min(GROUPS, chains), -1)
+    effective, r_hat = np.full(len(varies), float(len(values))), np.ones(len(varies))
+    if varies.any():
+        plain = array_stats.ess(series, chain_axis=1, draw_axis=2, method="mean")
+        effective[varies] = np.minimum(plain * variance[varies] / series.var((1, 2)), len(values))
+        halves = series.reshape(len(series), 2 * series.shape[1], -1) if chains == 1 else series
+        r_hat[varies] = array_stats.rhat(halves, chain_axis=1, draw_axis=2, method="split")
+    return Mixing(effective, r_hat)
+
+
+def smoothed(log_weights: Array) -> tuple[Array, float]:
+    """Pareto-smoothed weights that sum to one, and the shape k of their tail. Under 0.7 they can be trusted."""
+    shifted = log_weights - log_weights.max()
+    shape = 0.0
+    if np.ptp(shifted) > 1e-6:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the shape is returned, and acted on
+            shifted, shape = array_stats.psislw(-shifted)  # it takes log-likelihoods, whose negatives are log weights
+    weights = np.exp(shifted)
+    return weights / weights.sum(), float(shape)

@@ -1,0 +1,135 @@
+"""The prior over all exclusions, and the coordinates in which its slab is a plain normal."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from funnel.errors import OptionError
+from funnel.stages.degeneracy import moments
+from funnel.stages.design import Design
+from funnel.stages.quadrature import Array
+from funnel.tables.terms import Equation, Term
+
+TERMS, BENDS, RESPONSES, ALWAYS = range(4)
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Each term on each stage, and each link between stages, is exactly zero or drawn from a normal slab.
+
+    terms, bends: the Beta prior of the share that is in. An offer's interactions have a share of their own, with the
+        prior of the bends.
+    slab_sd: the standard deviation of what a term adds to a stage's index. It is learnt, under a log-uniform prior on
+        this range; one number fixes it.
+    link_inclusion, link_sd: the probability that a link is in, and its standard deviation if so.
+    intercept_sd: of a stage's index for a customer with average covariates.
+    """
+
+    terms: tuple[float, float] = (1.0, 1.0)
+    bends: tuple[float, float] = (1.0, 4.0)
+    slab_sd: tuple[float, float] | float = (0.03, 1.0)
+    link_inclusion: float = 0.5
+    link_sd: float = 1.0
+    intercept_sd: float = 3.0
+
+    def __post_init__(self) -> None:
+        pairs = {"terms": self.terms, "bends": self.bends, "slab_sd": self.slab_range}
+        pairs |= {"link_sd": (self.link_sd,) * 2, "intercept_sd": (self.intercept_sd,) * 2}
+        for name, pair in pairs.items():
+            valid = isinstance(pair, Sequence) and len(pair) == 2
+            if not (valid and all(isinstance(one, Real) and 0 < float(one) < math.inf for one in pair)):
+                raise OptionError(f"Prior({name}=...) takes positive numbers, not {getattr(self, name)!r}.")
+        if self.slab_range[0] > self.slab_range[1]:
+            raise OptionError("Prior(slab_sd=...) runs from low to high.")
+        if not (isinstance(self.link_inclusion, Real) and 0 < self.link_inclusion <= 1):
+            raise OptionError("Prior(link_inclusion=...) takes a probability above 0. For 0, use kind='independent'.")
+
+    @property
+    def slab_range(self) -> tuple[float, float]:
+        return (self.slab_sd, self.slab_sd) if isinstance(self.slab_sd, int | float) else self.slab_sd
+
+
+def family(term: Term) -> int:
+    if term.kept:
+        return ALWAYS
+    return BENDS if term.role == "bend" else RESPONSES if term.role == "interaction" and term.automatic else TERMS
+
+
+def family_sizes(equations: Sequence[Equation]) -> np.ndarray:
+    return np.bincount([family(term) for equation in equations for term in equation.terms], minlength=4)[:ALWAYS]
+
+
+@dataclass(frozen=True)
+class Group:
+    """Coefficients that go in or out together: an intercept, or a term on one stage."""
+
+    stage: int
+    span: slice
+    family: int
+    term: Term | None
+
+    @property
+    def size(self) -> int:
+        return int(self.span.stop - self.span.start)
+
+    @property
+    def is_large(self) -> bool:
+        """Too large to integrate out at every move, which would cost its size cubed."""
+        return self.size > 12
+
+
+def groups_of(design: Design, equations: Sequence[Equation]) -> list[Group]:
+    groups = []
+    for stage, (equation, span) in enumerate(zip(equations, design.spans)):
+        groups.append(Group(stage, slice(span.start, span.start + 1), ALWAYS, None))
+        for term in equation.terms:
+            start = groups[-1].span.stop
+            groups.append(Group(stage, slice(start, start + len(term.pieces)), family(term), term))
+    return groups
+
+
+@dataclass(frozen=True)
+class Space:
+    """Standardised coefficients are `weights @ loadings.T`, where each included weight is N(0, slab_sd²)."""
+
+    design: Design
+    prior: Prior
+    groups: list[Group]
+    loadings: Array
+    sizes: np.ndarray  # of the families, counting terms that were sifted out
+
+    @classmethod
+    def of(cls, design: Design, equations: Sequence[Equation], prior: Prior, sizes: np.ndarray) -> "Space":
+        groups, products = groups_of(design, equations), moments(design)
+        features, loadings = np.concatenate(design.features), np.eye(design.size)
+        for group in groups:
+            if group.term:
+                own = features[group.span]
+                gram = next(one for one in products if len(one) > own.max())
+                covariance = gram[np.ix_(own, own)] - np.outer(gram[0, own], gram[0, own])
+                loadings[group.span, group.span] = _slab_shape(group.term, covariance, design.scale[own], design.largest[own])
+        return cls(design, prior, groups, loadings, sizes)
+
+    def coefficients(self, weights: Array) -> Array:
+        return weights @ self.loadings.T
+
+
+def _slab_shape(term: Term, covariance: Array, scale: Array, largest: Array) -> Array:
+    """A root of the prior covariance under which the term adds unit variance to the index, whatever its size."""
+    if not np.isfinite(scale).any():
+        return np.eye(len(scale))
+    if term.role == "category":  # all levels alike, the baseline too
+        spread = np.where(np.isfinite(scale), scale, 0.0)
+        shape = np.outer(spread, spread) * (1 + np.eye(len(scale)))
+    elif term.role == "bend":
+        shape = np.linalg.inv(covariance + 1e-6 * np.eye(len(scale)))
+    else:
+        shape = np.eye(len(scale))
+    shape = shape / (shape * covariance).sum()
+    # A rare flag or a wild outlier would reach that variance through a huge effect on a few rows.
+    farthest = np.sqrt(shape.diagonal().clip(1e-300)) * largest
+    shape *= min(1.0, 10 / farthest.max()) ** 2 if term.role != "bend" else 1.0
+    return np.linalg.cholesky(shape + 1e-14 * np.eye(len(scale)))

@@ -1,0 +1,201 @@
+"""Drawing from the posterior: chains on the surrogate, weighted by the exact likelihood, until the checks pass."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from funnel.errors import FitError, log
+from funnel.stages import correlation
+from funnel.stages.bayes.chains import Chains
+from funnel.stages.bayes.diagnostics import mixing, smoothed
+from funnel.stages.bayes.prior import ALWAYS, Space
+from funnel.stages.bayes.proposals import Proposals
+from funnel.stages.bayes.state import State, joined
+from funnel.stages.bayes.surrogate import Surrogate
+from funnel.stages.likelihood import log_likelihoods
+from funnel.stages.maxima import Surface
+from funnel.stages.quadrature import Array
+
+EFFECTIVE_DRAWS = 400
+R_HAT = 1.02
+PARETO_K = 0.7
+_ROUNDS = 10  # of refitting the surrogate
+_LARGE_TABLE = 200_000  # rows, from which a sample of the draws may show that none need be weighed
+
+
+@dataclass(frozen=True)
+class Sample:
+    draws: State
+    weights: Array  # they sum to one
+    diagnostics: dict[str, float]
+
+
+class Sampler:
+    def __init__(self, space: Space, linked: bool, random: np.random.Generator) -> None:
+        self.space, self.design, self.random = space, space.design, random
+        self.link_count = len(correlation.pairs(self.design.stages)) if linked else 0
+        self.count = 64 if self.design.size <= 200 else 32 if self.design.size <= 700 else 16
+        self.chains = Chains(space, self._start(), random)
+        self.history = self.chains.state
+        self.evaluations = 0
+
+    def _from_prior(self, count: int) -> Array:
+        prior, shape = self.space.prior, (count, self.link_count)
+        return self.random.normal(0, prior.link_sd, shape) * (self.random.random(shape) < prior.link_inclusion)
+
+    def _start(self) -> State:
+        """Scattered, so that agreement of the chains means something."""
+        free = np.array([group.family != ALWAYS for group in self.space.groups])
+        on = ~free | (self.random.random((self.count, len(free))) < min(0.5, 30 / len(free)))
+        width = np.exp(self.random.uniform(*np.log(self.space.prior.slab_range), self.count)).clip(*self.space.prior.slab_range)
+        return State(on, np.zeros((self.count, self.design.size)), self._from_prior(self.count), width)
+
+    def exact(self, state: State) -> Array:
+        self.evaluations += len(state)
+        return log_likelihoods(self.design, self.space.coefficients(state.weights), correlation.from_links(state.links))
+
+    def log_weights(self, state: State) -> Array:
+        return self.exact(state) - self.chains.surrogate.value(state.links, state.weights)
+
+    def run(self, draws: int, thin: int = 1) -> State:
+        states = []
+        for _ in range(draws):
+            for _ in range(thin):
+                self.chains.sweep()
+            states.append(self.chains.state)
+        return joined(states)
+
+    def _first_reference(self) -> Array:
+        rough = Surface(self.design.thinned(5_000), ridge=25.0).climb(np.zeros(self.design.size), 1.0).point
+        return np.linalg.solve(self.space.loadings + 1e-9 * np.eye(len(rough)), rough)
+
+    def _refit(self, first: bool) -> None:
+        """Expand the likelihood around the middle of the draws so far, and learn the proposals from them."""
+        history, random = self.history, self.random
+        if first:
+            weights, links = self._first_reference(), np.zeros(self.link_count)
+        else:  # the ridge is curved, so only draws with like links average to a point on it
+            distance = (((history.links - np.median(history.links, 0)) / (history.links.std(0) + 1e-9)) ** 2).sum(1)
+            near = distance <= np.quantile(distance, 0.3)
+            weights, links = history.weights[near].mean(0), history.links[near].mean(0)
+        count = 128 if self.link_count == 1 else 320 if self.link_count < 10 else 640
+        anchors, trust = self._from_prior(count) + random.normal(0, 0.3, (count, self.link_count)), np.ones(count)
+        if not first:
+            near = np.arange(count) >= count // 4
+            drawn = history.links[random.integers(len(history), size=near.sum())]
+            anchors[near] = drawn + random.standard_normal(drawn.shape) * (history.links.std(0) + 0.02)
+            trust[~near] = 0.003
+        self.chains.surrogate = Surrogate(self.space, weights, links, anchors, trust)
+        self._learn(history)
+
+    def _learn(self, history: State) -> None:
+        self.history = history
+        self.chains.proposals = Proposals(self.space, self.chains.surrogate, history, self.random)
+
+    def _rescue(self) -> None:
+        """During warm-up, restart any chain that is stuck where the posterior has next to no mass."""
+        height = self.chains.height
+        top, upper = np.quantile(height, [0.9, 0.6])
+        stuck = height < top - 15 - 4 * (top - upper)
+        donors = self.random.choice(np.flatnonzero(~stuck), self.count)
+        self.chains.state = self.chains.state.take(np.where(stuck, donors, np.arange(self.count)))
+
+    def warm_up(self) -> float:
+        """Refit the surrogate while that improves it. Returns the standard deviation of the log weights."""
+        misfit = np.inf
+        for number in range(_ROUNDS):
+            log.info("Exploring the posterior, round %d", number + 1)
+            self._refit(first=not number)
+            for _ in range(1 if number else 2):
+                self._learn(self.run(4, 2))
+                self._rescue()
+            self._learn(self.run(8, 2))
+            if number:
+                pilot = self.history.take(slice(-(32 if self.design.rows > _LARGE_TABLE else 64), None))
+                earlier, misfit = misfit, float(self.log_weights(pilot).std())
+                log.debug("misfit %s", misfit)
+                if misfit < (0.2 if self.design.rows > _LARGE_TABLE else 0.5) or (misfit > 0.85 * earlier and misfit < 3):
+                    break
+        return misfit
+
+    def _watched(self, draws: State, weights: Array | None = None) -> Array:
+        """What must have mixed: the correlations first, then the first coefficient of each term that is often in."""
+        inclusion = np.average(draws.on, 0, weights)
+        starts = [group.span.start for group, share in zip(self.space.groups, inclusion) if share > 0.1]
+        return np.column_stack([correlation.from_links(draws.links), draws.weights[:, starts], np.log(draws.width)])
+
+    def _check(self, draws: State, log_weights: Array) -> tuple[Sample, float]:
+        """The sample, and by what factor it must grow. Under one, it has passed."""
+        weights, shape = smoothed(log_weights)
+        found = mixing(self._watched(draws, weights), self.count, weights)
+        efficiency = 1 / (weights @ weights) / len(weights)
+        diagnostics = {
+            "draws": len(draws),
+            "effective_draws": found.effective[: self.link_count or None].min(),
+            "least_effective_draws": found.effective.min(),
+            "r_hat": found.r_hat.max(),
+            "weight_efficiency": efficiency,
+            "pareto_k": shape,
+            "exact_evaluations": self.evaluations,
+        }
+        log.debug("check %s", diagnostics)
+        shortfall = max(EFFECTIVE_DRAWS / diagnostics["effective_draws"], EFFECTIVE_DRAWS / 2 / found.effective.min())
+        # The tail's shape says little about weights that are nearly equal.
+        if found.r_hat.max() > R_HAT or (shape > PARETO_K and efficiency < 0.5):
+            shortfall = max(shortfall, 1.3)
+        return Sample(draws, weights, {name: float(value) for name, value in diagnostics.items()}), shortfall
+
+    def _thinning(self, draws: State, thin: int) -> int:
+        """Sweeps between draws that make them about as good as half an independent one."""
+        effective = mixing(self._watched(draws), self.count).effective
+        share = min(effective[: self.link_count or None].min(), 2 * effective.min()) / len(draws)
+        return int(np.clip(round(thin * 0.6 / share), thin, 4 * thin))
+
+    def weighted(self, misfit: float) -> Sample | None:
+        """None if the weights are too uneven."""
+        cheap = self.design.rows <= 20_000 and self.design.size <= 200
+        thin = self._thinning(self.history, 2)
+        more, parts, logs = (2048 if cheap else 768) // self.count, [], []
+        trusted = self.design.rows > _LARGE_TABLE and misfit < 0.25
+        for _ in range(12):
+            log.info("Drawing from the posterior: %d draws so far", sum(map(len, parts)))
+            parts.append(self.run(more, thin))
+            logs.append(np.zeros(len(parts[-1])) if trusted else self.log_weights(parts[-1]))
+            sample, shortfall = self._check(joined(parts), np.concatenate(logs))
+            log.debug("thin %s", thin)
+            if shortfall <= 1:
+                return sample
+            if sample.diagnostics["weight_efficiency"] < 0.08 or len(sample.draws) > 30_000:
+                return None
+            thin = min(100, self._thinning(parts[-1], thin))
+            more = max(8, int(len(sample.draws) * min(1.0, 1.2 * shortfall - 1)) // self.count)
+        return None
+
+    def confirmed(self) -> Sample:
+        """Chains on the exact posterior."""
+        self.chains.confirm_with(self.exact)
+        for _ in range(3):
+            log.info("The approximation is too rough to weigh; tuning exact chains")
+            self.chains.tuning = True
+            self._learn(self.run(8, 2))
+            self._refit(first=False)
+            self.chains.confirm_with(self.exact)
+        self.run(10)
+        self.chains.tuning = False
+        parts = [self.run(32)]
+        while True:
+            draws = joined(parts)
+            sample, shortfall = self._check(draws, np.zeros(len(draws)))
+            if shortfall <= 1:
+                return sample
+            if self.evaluations * max(self.design.rows, 1000) > 4e9:
+                raise FitError(
+                    f"The posterior did not settle: {sample.diagnostics['least_effective_draws']:.0f} effective draws, "
+                    f"and R-hat {sample.diagnostics['r_hat']:.3f}. Name fewer terms, or use --kind independent."
+                )
+            log.info("Drawing from the exact posterior: %d draws so far", len(draws))
+            parts.append(self.run(max(8, len(draws) // self.count // 2), thin=min(len(parts), 4)))
+
+    def sample(self) -> Sample:
+        misfit = self.warm_up()
+        return (self.weighted(misfit) if misfit < 1.5 else None) or self.confirmed()

@@ -1,0 +1,114 @@
+"""The paper's rival: every term in, an inverse-Wishart prior, and a Gibbs sampler on latent utilities.
+
+The chain runs on unscaled coefficients and a covariance matrix, and each draw is scaled to unit variances. Only the
+utilities of stages that a row reached are drawn. The prior is IW(K + 3, (K + 3) I), and N(0, 3²) on standardised terms.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import cho_solve, solve_triangular
+from scipy.special import log_ndtr, ndtr, ndtri, ndtri_exp
+
+from funnel.errors import FitError, log
+from funnel.stages import correlation
+from funnel.stages.bayes.diagnostics import mixing
+from funnel.stages.bayes.summaries import summarise
+from funnel.stages.design import Design
+from funnel.stages.estimates import Estimates
+from funnel.stages.quadrature import Array
+from funnel.tables.terms import Equation
+
+SWEEPS = 10_000
+_MOST_VALUES = 100_000_000
+
+
+class _Depth:
+    """The rows that were seen at exactly so many stages. A weight repeats a row, rounded to keep the total."""
+
+    def __init__(self, design: Design, depth: int) -> None:
+        xs, signs = [], []
+        for block in (one for one in (stored.load() for stored in design.blocks) if one.depth == depth):
+            repeats = np.diff(np.round(np.cumsum(block.weighted(np.ones(block.rows)))), prepend=0).astype(int)
+            xs.append(block.x.repeat(repeats, 1))
+            signs.append(np.full(repeats.sum(), block.sign(depth - 1)))
+        self.depth, self.x, self.last_sign = depth, np.concatenate(xs, 1), np.concatenate(signs)
+        self.size = design.spans[depth - 1].stop
+        self.features = np.concatenate(design.features[:depth])
+        self.stage_of = np.repeat(np.arange(depth), [len(own) for own in design.features[:depth]])
+        self.gram = (self.x @ self.x.T)[np.ix_(self.features, self.features)]
+        self.utilities = np.ones((depth, len(self.last_sign)))
+        self.utilities[-1] = self.last_sign
+
+    def draw_utilities(self, coefficients: Array, precision: Array, random: np.random.Generator) -> Array:
+        """Returns the errors."""
+        errors = self.utilities - coefficients[: self.depth, : len(self.x)] @ self.x
+        for stage, row in enumerate(precision):
+            spread = row[stage] ** -0.5
+            mean = self.utilities[stage] - row @ errors * spread**2
+            sign = self.last_sign if stage == self.depth - 1 else 1.0
+            limit, uniform = sign * mean / spread, 1 - random.random(len(mean))
+            below = ndtri(ndtr(limit) * uniform * (1 - 1e-16))
+            if (far := limit < -30).any():
+                below[far] = ndtri_exp(log_ndtr(limit[far]) + np.log(uniform[far]))
+            drawn = mean - sign * spread * below
+            errors[stage] += drawn - self.utilities[stage]
+            self.utilities[stage] = drawn
+        return errors
+
+
+def _draw_covariance(squares: Sequence[Array], counts: Sequence[int], random: np.random.Generator) -> Array:
+    """The inverse Wishart factors into a regression of each error on the earlier ones, among the rows that reached it."""
+    stages = len(counts)
+    unmixing, variances = np.eye(stages), np.empty(stages)
+    for stage in range(stages):
+        root = np.linalg.cholesky(squares[stage] + (stages + 3) * np.eye(stage + 1))
+        variances[stage] = root[-1, -1] ** 2 / random.chisquare(4 + stage + counts[stage])
+        if stage:
+            shocks = np.sqrt(variances[stage]) * random.standard_normal(stage)
+            unmixing[stage, :stage] = -np.linalg.solve(root[:-1, :-1].T, root[-1, :-1] + shocks)
+    mixing_ = np.linalg.inv(unmixing)
+    return np.asarray(mixing_ * variances @ mixing_.T)
+
+
+def estimate(design: Design, equations: Sequence[Equation], linked: bool, seed: int, sweeps: int | None) -> Estimates:
+    if sum(stored.load().total for stored in design.blocks) * len(design.centre) > _MOST_VALUES:
+        raise FitError("The table is too large for --method saturated, which draws a utility for every customer. Use bayes.")
+    random, stages, sweeps = np.random.default_rng(seed), design.stages, sweeps or SWEEPS
+    depths = [_Depth(design, depth) for depth in range(1, stages + 1)]
+    counts = [sum(len(one.last_sign) for one in depths[stage:]) for stage in range(stages)]
+    coefficients, covariance = np.zeros(design.size), np.eye(stages)
+    thin, kept = 1 + sweeps // 10_001, []
+    for sweep in range(sweeps):
+        if not sweep % 200:
+            log.info("Sweep %d of %d", sweep, sweeps)
+        dense = design.dense(coefficients)
+        precisions = [np.linalg.inv(covariance[:depth, :depth]) for depth in range(1, stages + 1)]
+        errors = [one.draw_utilities(dense, precision, random) for one, precision in zip(depths, precisions)]
+        if linked:
+            products = [own @ own.T for own in errors]
+            squares = [np.sum([one[:size, :size] for one in products[size - 1 :]], 0) for size in range(1, stages + 1)]
+            covariance = _draw_covariance(squares, counts, random)
+            precisions = [np.linalg.inv(covariance[:depth, :depth]) for depth in range(1, stages + 1)]
+        information, pull = np.eye(design.size) / 9, np.zeros(design.size)
+        for one, precision in zip(depths, precisions):
+            information[: one.size, : one.size] += one.gram * precision[one.stage_of][:, one.stage_of]
+            pull[: one.size] += (precision @ (one.utilities @ one.x.T))[one.stage_of, one.features]
+        root = np.linalg.cholesky(information)
+        shocks = solve_triangular(root.T, random.standard_normal(design.size), check_finite=False)
+        coefficients = cho_solve((root, True), pull, check_finite=False) + shocks
+        if sweep >= sweeps // 5 and not sweep % thin:
+            spreads = np.sqrt(covariance.diagonal())
+            kept.append((coefficients / spreads[depths[-1].stage_of], covariance / np.outer(spreads, spreads)))
+    drawn, matrices = map(np.array, zip(*kept[len(kept) % 4 :]))
+    links = correlation.to_links(matrices) if linked else np.empty((len(drawn), 0))
+    found = summarise(design, equations, drawn, links, np.full(len(drawn), 1 / len(drawn)), np.ones(design.size))
+    checked = mixing(np.column_stack([correlation.from_links(links), drawn]), chains=1)
+    effective, r_hat = float(checked.effective[: links.shape[1] or None].min()), float(checked.r_hat.max())
+    caution = (
+        f"The chain mixed poorly: {sweeps:,} sweeps gave {effective:.0f} effective draws, and R-hat is {r_hat:.2f}. "
+        "Its estimates and intervals are not to be trusted. Raise --sweeps, or use --method bayes."
+    )
+    diagnostics = {"sweeps": float(sweeps), "effective_draws": effective, "r_hat": r_hat}
+    return replace(found, diagnostics=diagnostics, cautions=[caution] if effective < 200 or r_hat > 1.05 else [])

@@ -1,0 +1,42 @@
+"""Points of the posterior: one for each chain, or a history of those."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from funnel.stages.quadrature import Array
+
+Arrays = TypeVar("Arrays")
+
+
+@dataclass(frozen=True)
+class State:
+    on: np.ndarray  # for each group, whether it is in
+    weights: Array
+    links: Array
+    width: Array  # the slab's standard deviation
+
+    def __len__(self) -> int:
+        return len(self.width)
+
+    def map(self, change: Callable[[Any], Any]) -> "State":
+        return State(*map(change, vars(self).values()))
+
+    def take(self, rows: Any) -> "State":
+        return self.map(lambda values: values[rows])
+
+
+def joined(states: Sequence[State]) -> State:
+    return State(*map(np.concatenate, zip(*(vars(state).values() for state in states))))
+
+
+def choose(accepted: np.ndarray, new: Arrays, old: Arrays) -> Arrays:
+    """Chain by chain, the new or the old of a dataclass of arrays."""
+    return type(new)(
+        *(
+            one if one is other else np.where(accepted.reshape(-1, *[1] * (one.ndim - 1)), one, other)
+            for one, other in zip(vars(new).values(), vars(old).values())
+        )
+    )
