@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import betaln
 
-from funnel.stages.bayes.collapsed import Included, Integral
+from funnel.stages.bayes.collapsed import Held, Included, Integral
 from funnel.stages.bayes.prior import ALWAYS, Space
 from funnel.stages.bayes.proposals import Proposals
 from funnel.stages.bayes.state import State, choose
@@ -33,8 +33,7 @@ class Chains:
         self.proposals: Proposals
         self.exact: Callable[[State], Array] | None = None
         self._excess: Array  # of the exact log-likelihood over the surrogate
-        self.height: Array  # the log posterior of what is not integrated out
-        self.boldness = {"groups": 0.25, "weights": 0.7}
+        self.boldness = {"groups": 0.25}
         self.tuning = False
 
     def confirm_with(self, exact: Callable[[State], Array]) -> None:
@@ -49,7 +48,16 @@ class Chains:
                 self._confirm(self._update_groups(part[:size]), "groups")
         else:
             self.state = self._update_groups(visited)
-        self._integrated_moves()
+        if len(set(self.space.prior.slab_range)) > 1:
+            self.state = self._update_width(np.zeros_like(self.is_large))  # this one leaves the likelihood as it is
+            if self.proposals.weak.any():
+                stretched = self._update_width(self.proposals.weak)
+                if self.exact:
+                    self._confirm(stretched)
+                else:
+                    self.state = stretched
+        for stage in range(self.surrogate.stages):
+            self._update_stage(stage)
 
     def _confirm(self, proposed: State, kind: str | None = None) -> np.ndarray:
         assert self.exact
@@ -67,7 +75,7 @@ class Chains:
         """Gibbs: each group in or out, with its weights, given all the others."""
         state, surrogate, random = self.state, self.surrogate, self.random
         on, weights, quadratic = state.on.copy(), state.weights.copy(), surrogate.at(state.links)
-        moved = surrogate.spread(quadratic)[..., :-1] * weights
+        moved = quadratic.slopes.swapaxes(0, 1).take(surrogate.stage_of[:-1], 2) * weights
         slopes = np.ascontiguousarray(quadratic.slopes.transpose(2, 1, 0))
         counts, slab = (on @ self.membership).T.copy(), state.width**-2.0
         thresholds = random.logistic(size=(len(visited), self.count))
@@ -90,65 +98,83 @@ class Chains:
         return replace(state, on=on, weights=weights)
 
     def _log_prior(self, state: State) -> Array:
-        """Of all that is not integrated out, up to a constant."""
-        prior, counts = self.space.prior, state.on @ self.membership
-        total = betaln(self.rates[0] + counts, self.rates[1] + self.space.sizes - counts).sum(1)
-        slab = np.log(prior.link_inclusion / prior.link_sd / np.sqrt(2 * np.pi)) - 0.5 * (state.links / prior.link_sd) ** 2
-        total += np.where(state.links != 0, slab, np.log(max(1 - prior.link_inclusion, 1e-300))).sum(1)
-        if self.is_large.any():
-            held = state.on[:, self.group_of[self.is_large]].sum(1)
-            total -= held * np.log(state.width) + 0.5 * (state.weights[:, self.is_large] ** 2).sum(1) / state.width**2
-        low, high = prior.slab_range
-        return np.where((state.width >= low) & (state.width <= high), total, -np.inf)
+        """Of the inclusions and links. The shares of terms that are in are integrated out."""
+        counts = state.on @ self.membership
+        shares = betaln(self.rates[0] + counts, self.rates[1] + self.space.sizes - counts).sum(1)
+        return np.asarray(shares + self.space.prior.log_links(state.links))
 
-    def _included(self, on: np.ndarray) -> Included:
-        return Included(self.surrogate, self.space.design.spans, on[:, self.group_of] & ~self.is_large)
-
-    def _integrate(self, state: State, included: Included) -> Integral:
+    def _included(self, held: Held, on: np.ndarray) -> Included:
         precision = np.ones((self.count, len(self.group_of) + 1))
-        precision[:, :-1] = np.where(self.is_intercept, self.space.prior.intercept_sd**-2.0, state.width[:, None] ** -2.0)
-        held = np.pad(state.weights * self.is_large, ((0, 0), (0, 1))) if self.is_large.any() else None
-        return included.integrate(self.surrogate.at(state.links), precision, held)
+        precision[:, :-1] = np.where(self.is_intercept, self.space.prior.intercept_sd**-2.0, self.state.width[:, None] ** -2.0)
+        return Included(held, on[:, self.group_of] & ~self.is_large, precision)
 
-    def _with_weights(self, state: State, included: Included, integral: Integral, shocks: Array) -> State:
-        weights = np.pad(state.weights * self.is_large, ((0, 0), (0, 1)))
-        weights[included.chains, included.slots] = integral.weights(shocks)
-        return replace(state, weights=weights[:, :-1])
+    def _held(self, stages: range) -> Held:
+        stage_of = self.surrogate.stage_of[:-1]
+        return Held(self.surrogate, self.state.weights * (self.is_large | (stage_of < stages.start) | (stage_of >= stages.stop)), stages)
 
-    def _integrated_moves(self) -> None:
-        """Metropolis with the small groups' weights integrated out, which lets links move along the ridge."""
-        included = self._included(self.state.on)
-        integral = self._integrate(self.state, included)
-        self.height = integral.log_value + self._log_prior(self.state)
-        if self.exact:
-            shocks = integral.shocks(np.pad(self.state.weights, ((0, 0), (0, 1)))[included.chains, included.slots])
-            shocks += self.random.standard_normal(shocks.shape) * (included.slots == len(self.group_of))
-        for move in self.proposals.moves(self.is_large):
+    def heights(self) -> Array:
+        """Roughly how good a place each chain is in."""
+        return self.surrogate.value(self.state.links, self.state.weights) + self._log_prior(self.state)
+
+    def _update_width(self, carried: np.ndarray) -> State:
+        """Metropolis on the slab's width, with the `carried` weights stretching along. They enter as a parabola."""
+        state, (low, high) = self.state, self.space.prior.slab_range
+        moving, staying = state.weights * carried, state.weights * ~carried
+        linear = square = np.zeros(self.count)
+        if carried.any():
+            quadratic = self.surrogate.at(state.links)
+            pushed = self.surrogate.pushed(quadratic, moving)
+            linear, square = (quadratic.pull[:, :-1] * moving - pushed * staying).sum(1), (pushed * moving).sum(1)
+        slab = staying[:, ~self.is_intercept] / state.width[:, None]
+        number, size = (state.on[:, self.group_of] & ~carried & ~self.is_intercept).sum(1), (slab**2).sum(1)
+
+        def height(stretch: Array) -> Array:
+            value = stretch * (linear - 0.5 * stretch * square) - number * np.log(stretch) - 0.5 * size / stretch**2
+            return np.where((stretch * state.width >= low) & (stretch * state.width <= high), value, -np.inf)
+
+        stretch = np.ones(self.count)
+        for step in (0.5, 0.15, 0.05, 0.15, 0.5):  # a palindrome, so that the whole is reversible
+            proposed = stretch * np.exp(self.random.normal(0, step, self.count))
+            stretch = np.where(self._accepts(height(proposed) - height(stretch)), proposed, stretch)
+        return replace(state, width=(stretch * state.width).clip(low, high), weights=staying + moving * stretch[:, None])
+
+    def _update_stage(self, stage: int) -> None:
+        """Metropolis on the links into a stage, and on its inclusions, with the weights that must follow integrated out."""
+        held = self._held(range(stage, self.surrogate.stages if stage and self.state.links.size else stage + 1))
+        included = self._included(held, self.state.on)
+        integral = included.integrate(self.state.links)
+        height = integral.log_value + self._log_prior(self.state)
+        shocks = self.random.standard_normal(included.slots.shape)
+        if self.exact:  # there the weights keep their standardised distance from the mean, so that moves are gentle
+            shocks = np.where(included.slots < len(self.group_of), integral.shocks(included.read(self.state.weights)), shocks)
+        for move in self.proposals.link_moves(stage):
             proposed, correction = move(self.state)
-            rival = self._integrate(proposed, included)
-            height = rival.log_value + self._log_prior(proposed)
-            accepted = self._accepts(height - self.height + correction)
+            rival = included.integrate(proposed.links)
+            accepted = self._accepts((new := rival.log_value + self._log_prior(proposed)) - height + correction)
             if self.exact:
-                accepted &= self._confirm(choose(accepted, self._with_weights(proposed, included, rival, shocks), self.state))
-                integral = choose(accepted, rival, integral)
+                proposed = replace(proposed, weights=included.write(rival.weights(shocks)))
+                accepted &= self._confirm(choose(accepted, proposed, self.state))
             else:
                 self.state = choose(accepted, proposed, self.state)
-            self.height = np.where(accepted, height, self.height)
+            integral, height = choose(accepted, rival, integral), np.where(accepted, new, height)
         if self.exact:
-            for _ in range(2):
-                step = self.boldness["weights"]
-                fresh = np.sqrt(1 - step**2) * shocks + step * self.random.standard_normal(shocks.shape)
-                accepted = self._confirm(self._with_weights(self.state, included, integral, fresh), "weights")
-                shocks = np.where(accepted[:, None], fresh, shocks)
-            return
-        for move in self.proposals.switches():
+            step = self.boldness.setdefault(f"stage {stage}", 0.7)
+            shocks = np.sqrt(1 - step**2) * shocks + step * self.random.standard_normal(shocks.shape)
+            self._confirm(replace(self.state, weights=included.write(integral.weights(shocks))), f"stage {stage}")
+        else:
+            self.state = replace(self.state, weights=included.write(integral.weights(shocks)))
+        for move in self.proposals.inclusion_moves(stage):
             proposed, correction = move(self.state)
-            height = self._integrate(proposed, self._included(proposed.on)).log_value + self._log_prior(proposed)
-            accepted = self._accepts(height - self.height + correction)
-            self.state, self.height = choose(accepted, proposed, self.state), np.where(accepted, height, self.height)
-        included = self._included(self.state.on)
-        shocks = self.random.standard_normal(included.slots.shape)
-        self.state = self._with_weights(self.state, included, self._integrate(self.state, included), shocks)
+            included = self._included(held, proposed.on)
+            rival = included.integrate(proposed.links)
+            accepted = self._accepts((new := rival.log_value + self._log_prior(proposed)) - height + correction)
+            weights = included.write(rival.weights(self.random.standard_normal(included.slots.shape)))
+            proposed = choose(accepted, replace(proposed, weights=weights), self.state)
+            if self.exact:
+                accepted &= self._confirm(proposed)
+            else:
+                self.state = proposed
+            height = np.where(accepted, new, height)
 
 
 def _conditional(precision: Array, slab: Array, pull: Array, shocks: Array) -> tuple[Array, Array]:

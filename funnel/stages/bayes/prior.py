@@ -51,6 +51,13 @@ class Prior:
     def slab_range(self) -> tuple[float, float]:
         return (self.slab_sd, self.slab_sd) if isinstance(self.slab_sd, int | float) else self.slab_sd
 
+    def draw_links(self, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+        return random.normal(0, self.link_sd, shape) * (random.random(shape) < self.link_inclusion)
+
+    def log_links(self, links: Array) -> Array:
+        slab = math.log(self.link_inclusion / self.link_sd / math.sqrt(2 * math.pi)) - 0.5 * (links / self.link_sd) ** 2
+        return np.asarray(np.where(links != 0, slab, math.log(max(1 - self.link_inclusion, 1e-300))).sum(1))
+
 
 def family(term: Term) -> int:
     if term.kept:

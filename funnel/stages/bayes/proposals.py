@@ -1,4 +1,4 @@
-"""Metropolis proposals, shaped by an earlier run. Each returns the new state and the log Hastings correction."""
+"""Metropolis proposals, shaped by an earlier run."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -6,12 +6,16 @@ from functools import partial
 
 import numpy as np
 
+from funnel.stages import correlation
 from funnel.stages.bayes.prior import ALWAYS, Space
 from funnel.stages.bayes.state import State
 from funnel.stages.bayes.surrogate import Surrogate
+from funnel.stages.orthant import LOG_ROOT_TWO_PI
 from funnel.stages.quadrature import Array
 
-Move = Callable[[State], tuple[State, Array | float]]
+Move = Callable[[State], tuple[State, Array | float]]  # the new state, and the log Hastings correction
+_KERNELS = 192
+_FROM_PRIOR = 0.1
 
 
 class Proposals:
@@ -21,7 +25,7 @@ class Proposals:
         doubt = np.minimum(inclusion, 1 - inclusion)
         is_large = np.array([group.is_large for group in groups])
         is_free = np.array([group.family != ALWAYS for group in groups])
-        self.visits = np.where(is_large, 0.5, is_free * np.clip(15 * doubt, 0.1, 1))
+        self.visits = np.where(is_large, 0.4, is_free * np.clip(doubt * np.clip(30 / (doubt.sum() + 1e-9), 2, 15), 0.08, 1))
 
         # A group that another can stand in for moves only when both are integrated out, or are swapped.
         self.switchable = np.flatnonzero(is_free & ~is_large)
@@ -33,64 +37,85 @@ class Proposals:
         unit = 1 / np.sqrt(gram.diagonal().clip(1e-9))
         alike = np.maximum.reduceat(np.maximum.reduceat((gram * np.outer(unit, unit)) ** 2, starts, 0), starts, 1)
         alike = (alike * (1 - np.eye(len(groups))))[np.ix_(self.switchable, self.switchable)].clip(0, 1)
-        self.partners = np.cumsum(alike**2 + 1e-9, 1)
+        self.stage_of = np.array([groups[number].stage for number in self.switchable])
+        self.partners = np.cumsum((alike**2 + 1e-9) * (self.stage_of[:, None] == self.stage_of), 1)
         self.overlap = alike.max(1, initial=0) ** 2
-        self.urges = np.cumsum((doubt[self.switchable] + 0.01 + 0.2 * self.overlap * inclusion[self.switchable]) * (0.1 + self.overlap))
+        self.urges = (doubt[self.switchable] + 0.01 + 0.2 * self.overlap * inclusion[self.switchable]) * (0.1 + self.overlap)
+        self.switches = [min(2, int(self.overlap[self.stage_of == stage].sum() / 2 + 0.7)) for stage in range(space.design.stages)]
 
-        links = history.links
-        self.spike = (links == 0).mean(0).clip(0.1, 0.7) * (space.prior.link_inclusion < 1)
-        present = np.maximum((links != 0).sum(0), 1)
-        self.centre = links.sum(0) / present
-        spread = np.sqrt((np.where(links != 0, links - self.centre, 0) ** 2).sum(0) / present)
-        self.spread = np.where(present > 10, spread.clip(1e-4), 0.1 * space.prior.link_sd)
+        # Weights that the data say little about would pin the slab's width, so they stretch with it.
+        information = np.add.reduceat(surrogate.gram.sum(0).diagonal()[:-1], starts) / [group.size for group in groups]
+        weak = (information * np.median(history.width) ** 2 < 1.5) & [group.term is not None for group in groups]
+        self.weak = np.repeat(weak, [group.size for group in groups])
 
-    def moves(self, is_large: np.ndarray) -> Iterator[Move]:
-        """Of the links and the slab's width."""
-        count = len(self.spike)
-        for link in self.random.permutation(count)[:6]:
-            yield partial(self._redraw_link, link)
-        yield from [self._walk_links] * min(count, 2)
-        if len(set(self.space.prior.slab_range)) > 1:
-            yield partial(self._walk_width, is_large & (self.random.random() < 0.6))
+        self.centres = history.take(random.integers(len(history), size=_KERNELS))
+        self.coupled = [self._coupled(stage) for stage in range(space.design.stages)]
+        present = np.maximum((history.links != 0).sum(0), 1)
+        deviations = np.where(history.links != 0, history.links - history.links.sum(0) / present, 0)
+        self.spread = np.where(present > 10, np.sqrt((deviations**2).sum(0) / present).clip(1e-4), 0.1 * space.prior.link_sd)
 
-    def switches(self) -> Iterator[Move]:
-        """Of inclusions."""
-        yield from [self._switch] * (min(4, 1 + int(self.overlap.sum() / 2)) if len(self.switchable) else 0)
+    def _coupled(self, stage: int) -> np.ndarray:
+        """The groups whose exclusion is in doubt, and decides where the links into this stage lie."""
+        candidates = self.switchable[self.stage_of >= stage]
+        if not (stage and self.history.links.size and len(candidates)):
+            return candidates[:0]
+        links = self.history.links[:, _links_into(stage)]
+        signs, on = (values - values.mean(0) for values in (np.column_stack([links, links != 0]), self.history.on[:, candidates]))
+        shared = ((signs.T @ on) ** 2 / (np.outer((signs**2).sum(0), (on**2).sum(0)) + 1e-9)).max(0)
+        best = np.argsort(-shared)[:3]
+        return np.asarray(candidates[best[shared[best] > 0.04]])
 
-    def _redraw_link(self, link: int, state: State) -> tuple[State, Array]:
-        """From the spike, or a heavy-tailed fit to the link's earlier draws, or its prior."""
-        count, centre, spread, wide = len(state), self.centre[link], self.spread[link], self.space.prior.link_sd
-        drawn = np.where(self.random.random(count) < 0.85, centre + spread * self.random.standard_t(4, count), self.random.normal(0, wide, count))
-        links = state.links.copy()
-        links[:, link] = drawn * (self.random.random(count) >= self.spike[link])
+    def link_moves(self, stage: int) -> Iterator[Move]:
+        """Of the links into a stage alone."""
+        if stage and self.history.links.size:
+            for size in range(min(stage, 2), 0, -1):
+                yield partial(self._redraw, self.random.permutation(_links_into(stage))[:size], self.switchable[:0])
+            yield partial(self._walk, _links_into(stage))
 
-        def log_density(values: Array) -> Array:
-            slab = 0.85 * 0.375 / spread * (1 + ((values - centre) / spread) ** 2 / 4) ** -2.5
-            slab += 0.15 * np.exp(-0.5 * (values / wide) ** 2) / (wide * np.sqrt(2 * np.pi))
-            return np.log(np.where(values == 0, max(self.spike[link], 1e-300), (1 - self.spike[link]) * slab))
+    def inclusion_moves(self, stage: int) -> Iterator[Move]:
+        """Of a stage's inclusions, alone or together with its links."""
+        yield from [partial(self._switch, stage)] * self.switches[stage]
+        if len(coupled := self.coupled[stage]):
+            for _ in range(stage + 1 if stage == self.space.design.stages - 1 else 1):
+                yield partial(self._redraw, self.random.permutation(_links_into(stage))[:2], coupled[: self.random.integers(1, 4)])
 
-        return replace(state, links=links), log_density(state.links[:, link]) - log_density(links[:, link])
+    def _redraw(self, chosen: np.ndarray, groups: np.ndarray, old: State) -> tuple[State, Array]:
+        """Some links and inclusions: from their prior, or from a kernel around an earlier draw, which keeps its zeros."""
+        count, prior, random = len(old), self.space.prior, self.random
+        centres, patterns, bandwidth = self.centres.links[:, chosen], self.centres.on[:, groups], 0.25 * self.spread[chosen]
+        picked, afresh = random.integers(_KERNELS, size=count), random.random((count, 1)) < _FROM_PRIOR
+        near = centres[picked] + bandwidth * random.standard_normal((count, len(chosen))) * (centres[picked] != 0)
+        links, on = old.links.copy(), old.on.copy()
+        links[:, chosen] = np.where(afresh, prior.draw_links(near.shape, random), near)
+        on[:, groups] = np.where(afresh, random.random((count, len(groups))) < 0.5, patterns[picked])
+        both = np.concatenate([old.links[:, chosen], links[:, chosen]])
+        digits = 2 ** np.arange(len(groups))
+        kernels = (np.concatenate([old.on[:, groups], on[:, groups]]) @ digits)[:, None] == patterns @ digits
+        for values, own, width in zip(both.T[..., None], centres.T, bandwidth):
+            kernel = np.exp(-0.5 * ((values - own) / width) ** 2 - LOG_ROOT_TWO_PI) / width
+            kernels = kernels * np.where(own == 0, values == 0, kernel * (values != 0))
+        from_prior = np.exp(prior.log_links(both)) / 2 ** len(groups)
+        logs = np.log((1 - _FROM_PRIOR) * kernels.mean(1) + _FROM_PRIOR * from_prior + 1e-300)
+        return replace(old, links=links, on=on), logs[:count] - logs[count:]
 
-    def _walk_links(self, state: State) -> tuple[State, float]:
+    def _walk(self, own: np.ndarray, old: State) -> tuple[State, float]:
         """The links that are in, by the difference of two earlier draws, at a random scale."""
-        count = len(state)
-        one, other = self.history.links[self.random.integers(len(self.history), size=(2, count))]
-        step = one - other + 0.3 * self.spread * self.random.standard_normal(one.shape)
-        step *= np.exp(self.random.normal(-0.4, 0.9, (count, 1)))
-        return replace(state, links=state.links + step * (state.links != 0)), 0.0
+        one, other = self.history.links[:, own][self.random.integers(len(self.history), size=(2, len(old)))]
+        step = one - other + 0.3 * self.spread[own] * self.random.standard_normal(one.shape)
+        links = old.links.copy()
+        links[:, own] += step * np.exp(self.random.normal(-0.7, 0.9, (len(old), 1))) * (links[:, own] != 0)
+        return replace(old, links=links), 0.0
 
-    def _walk_width(self, carried: np.ndarray, state: State) -> tuple[State, Array]:
-        """The `carried` weights stretch with the slab, or many small ones would pin its width."""
-        step = self.random.normal(0, 0.45, len(state)) * self.random.choice([0.3, 1, 1], len(state))
-        weights = np.where(carried, state.weights * np.exp(step)[:, None], state.weights) if carried.any() else state.weights
-        return replace(state, width=state.width * np.exp(step), weights=weights), step * (state.weights[:, carried] != 0).sum(1)
-
-    def _switch(self, state: State) -> tuple[State, float]:
-        """Turn one group in or out, and sometimes a like one with it."""
-        count, on = len(state), state.on.copy()
-        first = np.searchsorted(self.urges, self.urges[-1] * self.random.random(count))
+    def _switch(self, stage: int, old: State) -> tuple[State, float]:
+        """Turn one of a stage's groups in or out, and sometimes a like one with it."""
+        count, on, urges = len(old), old.on.copy(), np.cumsum(self.urges * (self.stage_of == stage))
+        first = np.searchsorted(urges, urges[-1] * (1 - self.random.random(count)))
         partners = self.partners[first]
-        second = (partners < partners[:, -1:] * self.random.random((count, 1))).sum(1)
+        second = (partners < partners[:, -1:] * (1 - self.random.random((count, 1)))).sum(1)
         on[range(count), self.switchable[first]] ^= True
         on[range(count), self.switchable[second]] ^= (self.random.random(count) < 0.7 * self.overlap[first]) & (first != second)
-        return replace(state, on=on), 0.0
+        return replace(old, on=on), 0.0
+
+
+def _links_into(stage: int) -> np.ndarray:
+    return np.arange(len(correlation.pairs(stage)), len(correlation.pairs(stage + 1)))

@@ -16,8 +16,8 @@ from funnel.stages.likelihood import log_likelihoods
 from funnel.stages.maxima import Surface
 from funnel.stages.quadrature import Array
 
-EFFECTIVE_DRAWS = 400
-R_HAT = 1.02
+EFFECTIVE_DRAWS = 200  # of each correlation, and half as many of all else; twice that where draws are cheap
+R_HAT = 1.04
 PARETO_K = 0.7
 _ROUNDS = 10  # of refitting the surrogate
 _LARGE_TABLE = 200_000  # rows, from which a sample of the draws may show that none need be weighed
@@ -35,13 +35,13 @@ class Sampler:
         self.space, self.design, self.random = space, space.design, random
         self.link_count = len(correlation.pairs(self.design.stages)) if linked else 0
         self.count = 64 if self.design.size <= 200 else 32 if self.design.size <= 700 else 16
+        self.cheap = self.design.rows * max(self.design.size, 100) <= 4_000_000 and self.link_count <= 3
         self.chains = Chains(space, self._start(), random)
         self.history = self.chains.state
         self.evaluations = 0
 
     def _from_prior(self, count: int) -> Array:
-        prior, shape = self.space.prior, (count, self.link_count)
-        return self.random.normal(0, prior.link_sd, shape) * (self.random.random(shape) < prior.link_inclusion)
+        return self.space.prior.draw_links((count, self.link_count), self.random)
 
     def _start(self) -> State:
         """Scattered, so that agreement of the chains means something."""
@@ -94,9 +94,9 @@ class Sampler:
 
     def _rescue(self) -> None:
         """During warm-up, restart any chain that is stuck where the posterior has next to no mass."""
-        height = self.chains.height
+        height = self.chains.heights()
         top, upper = np.quantile(height, [0.9, 0.6])
-        stuck = height < top - 15 - 4 * (top - upper)
+        stuck = height < top - 25 - 5 * (top - upper)
         donors = self.random.choice(np.flatnonzero(~stuck), self.count)
         self.chains.state = self.chains.state.take(np.where(stuck, donors, np.arange(self.count)))
 
@@ -112,9 +112,12 @@ class Sampler:
             self._learn(self.run(8, 2))
             if number:
                 pilot = self.history.take(slice(-(32 if self.design.rows > _LARGE_TABLE else 64), None))
-                earlier, misfit = misfit, float(self.log_weights(pilot).std())
+                low, high = np.quantile(self.log_weights(pilot), [0.16, 0.84])
+                earlier, misfit = misfit, float(high - low) / 2
                 log.debug("misfit %s", misfit)
-                if misfit < (0.2 if self.design.rows > _LARGE_TABLE else 0.5) or (misfit > 0.85 * earlier and misfit < 3):
+                # A small model's rounds cost little, and on a large table a close fit spares all weighing.
+                enough = 0.2 if self.design.rows > _LARGE_TABLE else 0.5 if self.cheap else 1.2
+                if misfit < enough or 0.8 * earlier < misfit < 3:
                     break
         return misfit
 
@@ -139,25 +142,25 @@ class Sampler:
             "exact_evaluations": self.evaluations,
         }
         log.debug("check %s", diagnostics)
-        shortfall = max(EFFECTIVE_DRAWS / diagnostics["effective_draws"], EFFECTIVE_DRAWS / 2 / found.effective.min())
+        wanted = EFFECTIVE_DRAWS * (2 if self.cheap and not self.chains.exact else 1)
+        shortfall = max(wanted / diagnostics["effective_draws"] * bool(self.link_count), wanted / 2 / found.effective.min())
         # The tail's shape says little about weights that are nearly equal.
         if found.r_hat.max() > R_HAT or (shape > PARETO_K and efficiency < 0.5):
             shortfall = max(shortfall, 1.3)
         return Sample(draws, weights, {name: float(value) for name, value in diagnostics.items()}), shortfall
 
-    def _thinning(self, draws: State, thin: int) -> int:
-        """Sweeps between draws that make them about as good as half an independent one."""
+    def _thinning(self, draws: State, thin: int, efficiency: float) -> int:
+        """Sweeps between draws. The noisier the weights, the more draws are worth weighing."""
         effective = mixing(self._watched(draws), self.count).effective
         share = min(effective[: self.link_count or None].min(), 2 * effective.min()) / len(draws)
-        return int(np.clip(round(thin * 0.6 / share), thin, 4 * thin))
+        return int(np.clip(round(thin * 0.6 * efficiency / share), 1, min(4 * thin, 100)))
 
     def weighted(self, misfit: float) -> Sample | None:
         """None if the weights are too uneven."""
-        cheap = self.design.rows <= 20_000 and self.design.size <= 200
-        thin = self._thinning(self.history, 2)
-        more, parts, logs = (2048 if cheap else 768) // self.count, [], []
+        thin = self._thinning(self.history, 2, np.exp(-(misfit**2)))
+        more, parts, logs = (2048 if self.cheap else 768) // self.count, [], []
         trusted = self.design.rows > _LARGE_TABLE and misfit < 0.25
-        for _ in range(12):
+        while True:
             log.info("Drawing from the posterior: %d draws so far", sum(map(len, parts)))
             parts.append(self.run(more, thin))
             logs.append(np.zeros(len(parts[-1])) if trusted else self.log_weights(parts[-1]))
@@ -165,11 +168,10 @@ class Sampler:
             log.debug("thin %s", thin)
             if shortfall <= 1:
                 return sample
-            if sample.diagnostics["weight_efficiency"] < 0.08 or len(sample.draws) > 30_000:
+            if (efficiency := sample.diagnostics["weight_efficiency"]) < 0.03 or len(sample.draws) > 30_000:
                 return None
-            thin = min(100, self._thinning(parts[-1], thin))
-            more = max(8, int(len(sample.draws) * min(1.0, 1.2 * shortfall - 1)) // self.count)
-        return None
+            thin = max(thin, self._thinning(parts[-1], thin, efficiency))
+            more = max(8, int(len(sample.draws) * min(1.0, 1.1 * shortfall - 1)) // self.count)
 
     def confirmed(self) -> Sample:
         """Chains on the exact posterior."""
@@ -198,4 +200,4 @@ class Sampler:
 
     def sample(self) -> Sample:
         misfit = self.warm_up()
-        return (self.weighted(misfit) if misfit < 1.5 else None) or self.confirmed()
+        return (self.weighted(misfit) if misfit < 1.8 else None) or self.confirmed()
