@@ -113,10 +113,10 @@ class Search:
             best = max(found, key=lambda one: one.value)
             centre = np.arcsin(np.sin(best.point[size:]))
             for pair in range(len(centre)):
-                for end in (-1.25, 1.25, 0.0):
+                for end in (-1.25, 1.25, 0.0) if len(centre) > 1 else (-1.53, 1.53, -1.0, 1.0, 0.0):
                     angles = np.clip(centre, -1.0, 1.0)
                     angles[pair] = end
-                    if abs(centre[pair] - end) < 0.35 or any(np.abs(angles - old).max() < 0.35 for old in tried):
+                    if abs(centre[pair] - end) < 0.2 or any(np.abs(angles - old).max() < 0.35 for old in tried):
                         continue
                     tried.append(angles)
                     log.info("Looking for a higher maximum: start %d", len(tried))

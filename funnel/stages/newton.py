@@ -18,21 +18,20 @@ class Summit:
     sums: Sums
     step: Array
     converged: bool
-    concave: bool  # all the way up
 
 
-def _direction(sums: Sums) -> tuple[Array, bool]:
+def _direction(sums: Sums) -> Array:
     """The Newton step, with the curvature's sign turned in any direction where it points downhill."""
     unit = 1 / np.sqrt(np.maximum(np.abs(sums.hessian.diagonal()), 1e-12))
     information = -sums.hessian * np.outer(unit, unit)
     gradient = sums.gradient * unit
     try:
         if np.linalg.cholesky(information).diagonal().min() > 1e-6:
-            return unit * np.linalg.solve(information, gradient), True
+            return unit * np.linalg.solve(information, gradient)
     except np.linalg.LinAlgError:
         pass
     curvatures, axes = np.linalg.eigh(information)
-    return unit * (axes @ (axes.T @ gradient / np.maximum(np.abs(curvatures), 1e-10))), False
+    return unit * (axes @ (axes.T @ gradient / np.maximum(np.abs(curvatures), 1e-10)))
 
 
 def climb(
@@ -48,18 +47,22 @@ def climb(
     The first parameters are coefficients, and `leverage` is the most that a unit of each moves any row's index. The
     others are angles, which move only a little in one step.
     """
-    sums, concave, converged, trust = function(point), True, False, 1.0
+    sums, converged, trust = function(point), False, 1.0
     step = np.zeros_like(point)
     reach = np.where(np.arange(len(point)) < len(leverage), 1e3, 0.8)
     leverage = np.concatenate([leverage, np.full(len(point) - len(leverage), 2.0)])
+    values = []
     for _ in range(iterations):
-        step, is_concave = _direction(sums)
-        concave &= is_concave
+        step = _direction(sums)
         rise = float(step @ sums.gradient)
         # A long step that promises nothing runs along a flat or separated direction; follow it a little further.
         small = np.abs(step * leverage).max() < 0.02
         if rise < tolerance and (small or rise < 1e-9):
-            return Summit(point + step * small, sums.value + rise / 2 * small, sums, step, True, concave)
+            return Summit(point + step * small, sums.value + rise / 2 * small, sums, step, True)
+        values.append(sums.value)
+        if len(values) > 8 and sums.value - values[-9] < max(1e-5, tolerance):  # a plateau, with no top to find
+            converged = True
+            break
         if give_up(point, sums.value):
             break
         share = min(1.0, trust / np.abs(step / reach).max())
@@ -71,7 +74,7 @@ def climb(
             share /= 3
             trust = max(0.01, min(1.0, share * np.abs(step / reach).max()))
         else:
-            converged = rise < 1e-4  # nothing is left but the rounding of the sums
+            converged = rise < 1e-3  # nothing is left but the rounding of the sums
             break
         point, sums, trust = point + share * step, trial, min(1.0, 2 * trust)
-    return Summit(point, sums.value, sums, step, converged, concave)
+    return Summit(point, sums.value, sums, step, converged)

@@ -1,10 +1,5 @@
-"""Markov chains over inclusions, links and the slab's width, all stepping together in NumPy.
+"""Markov chains on the surrogate posterior, all stepping together in NumPy."""
 
-They sample the surrogate posterior. Given an `exact` likelihood, each move is instead confirmed against it (delayed
-acceptance), which is slower and needs no weights.
-"""
-
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -31,42 +26,23 @@ class Chains:
         self.count = len(state.on)
         self.surrogate: Surrogate
         self.proposals: Proposals
-        self.exact: Callable[[State], Array] | None = None
-        self._excess: Array  # of the exact log-likelihood over the surrogate
-        self.boldness = {"groups": 0.25}
-        self.tuning = False
-
-    def confirm_with(self, exact: Callable[[State], Array]) -> None:
-        self.exact = exact
-        self._excess = exact(self.state) - self.surrogate.value(self.state.links, self.state.weights)
 
     def sweep(self) -> None:
-        visited = np.flatnonzero(self.random.random(len(self.space.groups)) < self.proposals.visits)
-        if self.exact:
-            size = max(1, round(self.boldness["groups"] * len(visited)))
-            for part in np.array_split(self.random.permutation(visited), min(6, -(-len(visited) // size)) or 1):
-                self._confirm(self._update_groups(part[:size]), "groups")
-        else:
-            self.state = self._update_groups(visited)
+        self._move_groups(np.flatnonzero(self.random.random(len(self.space.groups)) < self.proposals.visits))
         if len(set(self.space.prior.slab_range)) > 1:
             self.state = self._update_width(np.zeros_like(self.is_large))  # this one leaves the likelihood as it is
             if self.proposals.weak.any():
-                stretched = self._update_width(self.proposals.weak)
-                if self.exact:
-                    self._confirm(stretched)
-                else:
-                    self.state = stretched
-        for stage in range(self.surrogate.stages):
+                self._adopt(self._update_width(self.proposals.weak))
+        for stage in np.flatnonzero(self.random.random(self.surrogate.stages) < self.proposals.efforts).tolist():
             self._update_stage(stage)
 
-    def _confirm(self, proposed: State, kind: str | None = None) -> np.ndarray:
-        assert self.exact
-        excess = self.exact(proposed) - self.surrogate.value(proposed.links, proposed.weights)
-        accepted = self._accepts(excess - self._excess)
-        self.state, self._excess = choose(accepted, proposed, self.state), np.where(accepted, excess, self._excess)
-        if kind and self.tuning:
-            self.boldness[kind] = min(1.0, self.boldness[kind] * np.exp(0.5 * (accepted.mean() - 0.45)))
-        return accepted
+    def _move_groups(self, visited: np.ndarray) -> None:
+        self._adopt(self._update_groups(visited))
+
+    def _adopt(self, proposed: State) -> np.ndarray | bool:
+        """Take the outcome of a move that is reversible for the surrogate posterior. Returns which chains did."""
+        self.state = proposed
+        return True
 
     def _accepts(self, log_ratio: Array) -> np.ndarray:
         return np.asarray(-self.random.standard_exponential(self.count) < log_ratio)
@@ -143,38 +119,35 @@ class Chains:
         held = self._held(range(stage, self.surrogate.stages if stage and self.state.links.size else stage + 1))
         included = self._included(held, self.state.on)
         integral = included.integrate(self.state.links)
-        height = integral.log_value + self._log_prior(self.state)
-        shocks = self.random.standard_normal(included.slots.shape)
-        if self.exact:  # there the weights keep their standardised distance from the mean, so that moves are gentle
-            shocks = np.where(included.slots < len(self.group_of), integral.shocks(included.read(self.state.weights)), shocks)
-        for move in self.proposals.link_moves(stage):
-            proposed, correction = move(self.state)
-            rival = included.integrate(proposed.links)
-            accepted = self._accepts((new := rival.log_value + self._log_prior(proposed)) - height + correction)
-            if self.exact:
-                proposed = replace(proposed, weights=included.write(rival.weights(shocks)))
-                accepted &= self._confirm(choose(accepted, proposed, self.state))
-            else:
-                self.state = choose(accepted, proposed, self.state)
-            integral, height = choose(accepted, rival, integral), np.where(accepted, new, height)
-        if self.exact:
-            step = self.boldness.setdefault(f"stage {stage}", 0.7)
-            shocks = np.sqrt(1 - step**2) * shocks + step * self.random.standard_normal(shocks.shape)
-            self._confirm(replace(self.state, weights=included.write(integral.weights(shocks))), f"stage {stage}")
-        else:
-            self.state = replace(self.state, weights=included.write(integral.weights(shocks)))
+        height = self._move_links(stage, included, integral)
         for move in self.proposals.inclusion_moves(stage):
             proposed, correction = move(self.state)
             included = self._included(held, proposed.on)
             rival = included.integrate(proposed.links)
             accepted = self._accepts((new := rival.log_value + self._log_prior(proposed)) - height + correction)
             weights = included.write(rival.weights(self.random.standard_normal(included.slots.shape)))
-            proposed = choose(accepted, replace(proposed, weights=weights), self.state)
-            if self.exact:
-                accepted &= self._confirm(proposed)
-            else:
-                self.state = proposed
+            accepted &= self._adopt(choose(accepted, replace(proposed, weights=weights), self.state))
             height = np.where(accepted, new, height)
+
+    def _move_links(self, stage: int, included: Included, integral: Integral) -> Array:
+        """Then the weights are drawn anew. Returns the log posterior with the weights integrated out."""
+        height = integral.log_value + self._log_prior(self.state)
+        for move in self.proposals.link_moves(stage):
+            proposed, correction = move(self.state)
+            rival = included.integrate(proposed.links)
+            accepted = self._accepts((new := rival.log_value + self._log_prior(proposed)) - height + correction)
+            accepted &= self._adopt(choose(accepted, self._follow(proposed, included, integral, rival), self.state))
+            integral, height = choose(accepted, rival, integral), np.where(accepted, new, height)
+        self._redraw(stage, included, integral)
+        return height
+
+    def _follow(self, proposed: State, included: Included, old: Integral, new: Integral) -> State:
+        """Here the weights needn't follow the links, since nothing reads them before they are redrawn."""
+        return proposed
+
+    def _redraw(self, stage: int, included: Included, integral: Integral) -> None:
+        shocks = self.random.standard_normal(included.slots.shape)
+        self.state = replace(self.state, weights=included.write(integral.weights(shocks)))
 
 
 def _conditional(precision: Array, slab: Array, pull: Array, shocks: Array) -> tuple[Array, Array]:

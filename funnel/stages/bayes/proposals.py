@@ -14,12 +14,12 @@ from funnel.stages.orthant import LOG_ROOT_TWO_PI
 from funnel.stages.quadrature import Array
 
 Move = Callable[[State], tuple[State, Array | float]]  # the new state, and the log Hastings correction
-_KERNELS = 192
+_KERNELS = 256
 _FROM_PRIOR = 0.1
 
 
 class Proposals:
-    def __init__(self, space: Space, surrogate: Surrogate, history: State, random: np.random.Generator) -> None:
+    def __init__(self, space: Space, surrogate: Surrogate, history: State, chains: int, random: np.random.Generator) -> None:
         self.space, self.history, self.random = space, history, random
         groups, inclusion = space.groups, history.on.mean(0)
         doubt = np.minimum(inclusion, 1 - inclusion)
@@ -37,7 +37,7 @@ class Proposals:
         unit = 1 / np.sqrt(gram.diagonal().clip(1e-9))
         alike = np.maximum.reduceat(np.maximum.reduceat((gram * np.outer(unit, unit)) ** 2, starts, 0), starts, 1)
         alike = (alike * (1 - np.eye(len(groups))))[np.ix_(self.switchable, self.switchable)].clip(0, 1)
-        self.stage_of = np.array([groups[number].stage for number in self.switchable])
+        self.stage_of = np.array([groups[number].stage for number in self.switchable], int)
         self.partners = np.cumsum((alike**2 + 1e-9) * (self.stage_of[:, None] == self.stage_of), 1)
         self.overlap = alike.max(1, initial=0) ** 2
         self.urges = (doubt[self.switchable] + 0.01 + 0.2 * self.overlap * inclusion[self.switchable]) * (0.1 + self.overlap)
@@ -49,10 +49,20 @@ class Proposals:
         self.weak = np.repeat(weak, [group.size for group in groups])
 
         self.centres = history.take(random.integers(len(history), size=_KERNELS))
+        self.efforts = self._efforts(chains)
         self.coupled = [self._coupled(stage) for stage in range(space.design.stages)]
         present = np.maximum((history.links != 0).sum(0), 1)
         deviations = np.where(history.links != 0, history.links - history.links.sum(0) / present, 0)
         self.spread = np.where(present > 10, np.sqrt((deviations**2).sum(0) / present).clip(1e-4), 0.1 * space.prior.link_sd)
+
+    def _efforts(self, chains: int) -> Array:
+        """How often to visit each stage: in proportion to how slowly its links have been moving."""
+        links, stages = self.history.links, self.space.design.stages
+        if not links.size or len(links) <= chains:
+            return np.ones(stages)
+        slowness = (links.var(0) + 1e-4) / (((links[chains:] - links[:-chains]) ** 2).mean(0) + 2e-4)
+        own = np.array([slowness[_links_into(stage)].max(initial=0) for stage in range(stages)])
+        return np.clip(own / own.max(), 0.35, 1)
 
     def _coupled(self, stage: int) -> np.ndarray:
         """The groups whose exclusion is in doubt, and decides where the links into this stage lie."""
@@ -62,8 +72,8 @@ class Proposals:
         links = self.history.links[:, _links_into(stage)]
         signs, on = (values - values.mean(0) for values in (np.column_stack([links, links != 0]), self.history.on[:, candidates]))
         shared = ((signs.T @ on) ** 2 / (np.outer((signs**2).sum(0), (on**2).sum(0)) + 1e-9)).max(0)
-        best = np.argsort(-shared)[:3]
-        return np.asarray(candidates[best[shared[best] > 0.04]])
+        best = np.argsort(-shared)[:4]
+        return np.asarray(candidates[best[shared[best] > 0.03]])
 
     def link_moves(self, stage: int) -> Iterator[Move]:
         """Of the links into a stage alone."""
@@ -77,7 +87,7 @@ class Proposals:
         yield from [partial(self._switch, stage)] * self.switches[stage]
         if len(coupled := self.coupled[stage]):
             for _ in range(stage + 1 if stage == self.space.design.stages - 1 else 1):
-                yield partial(self._redraw, self.random.permutation(_links_into(stage))[:2], coupled[: self.random.integers(1, 4)])
+                yield partial(self._redraw, self.random.permutation(_links_into(stage))[:2], coupled[: self.random.integers(1, 5)])
 
     def _redraw(self, chosen: np.ndarray, groups: np.ndarray, old: State) -> tuple[State, Array]:
         """Some links and inclusions: from their prior, or from a kernel around an earlier draw, which keeps its zeros."""

@@ -28,12 +28,19 @@ class Step:
         self.correlation, self.earlier = correlation[:, : size + 1, : size + 1], list(earlier)
         self.before = Orthant(correlation[:, :size, :size], rough=True)
         self.through = Orthant(self.correlation, rough=True)
-        self.log_reached = self.before.log_probability(earlier) if size else 0.0
+        self.log_reached = self._log_chance(self.before, earlier) if size else 0.0
+
+    def _log_chance(self, orthant: Orthant, limits: Sequence[Array]) -> Array:
+        if self.size < 4 or len(self.correlation) == 1:
+            return orthant.log_probability(limits)
+        # Hundreds of matrices in five dimensions or more would take minutes, and the weights correct what this misses.
+        each = orthant.correlation.repeat(limits[0].shape[1], 0)
+        return propagate(np.reshape(limits, (len(limits), -1)), each, sweeps=2)[0].reshape(limits[0].shape)
 
     def probit(self, index: Array, earlier: Sequence[Array] | None = None) -> Array:
         """η at this stage's `index`, and if given at other `earlier` ones."""
-        reached = self.log_reached if earlier is None else self.before.log_probability(earlier)
-        return probit(self.through.log_probability([*(earlier or self.earlier), index]) - reached).clip(-6)
+        reached = self.log_reached if earlier is None else self._log_chance(self.before, earlier)
+        return probit(self._log_chance(self.through, [*(earlier or self.earlier), index]) - reached).clip(-6)
 
     def fit(self, target: Array, basis: Array, weight: Array, steps: int = 1) -> Array:
         """For each matrix, the combination of the `basis` rows to use as the index so that η is nearest `target`."""

@@ -8,6 +8,7 @@ from funnel.errors import FitError, log
 from funnel.stages import correlation
 from funnel.stages.bayes.chains import Chains
 from funnel.stages.bayes.diagnostics import mixing, smoothed
+from funnel.stages.bayes.exact import ExactChains
 from funnel.stages.bayes.prior import ALWAYS, Space
 from funnel.stages.bayes.proposals import Proposals
 from funnel.stages.bayes.state import State, joined
@@ -16,8 +17,8 @@ from funnel.stages.likelihood import log_likelihoods
 from funnel.stages.maxima import Surface
 from funnel.stages.quadrature import Array
 
-EFFECTIVE_DRAWS = 200  # of each correlation, and half as many of all else; twice that where draws are cheap
-R_HAT = 1.04
+EFFECTIVE_DRAWS = 100  # at the least, of every quantity; four times as many where draws are cheap
+R_HAT = 1.05
 PARETO_K = 0.7
 _ROUNDS = 10  # of refitting the surrogate
 _LARGE_TABLE = 200_000  # rows, from which a sample of the draws may show that none need be weighed
@@ -90,7 +91,7 @@ class Sampler:
 
     def _learn(self, history: State) -> None:
         self.history = history
-        self.chains.proposals = Proposals(self.space, self.chains.surrogate, history, self.random)
+        self.chains.proposals = Proposals(self.space, self.chains.surrogate, history, self.count, self.random)
 
     def _rescue(self) -> None:
         """During warm-up, restart any chain that is stuck where the posterior has next to no mass."""
@@ -117,7 +118,7 @@ class Sampler:
                 log.debug("misfit %s", misfit)
                 # A small model's rounds cost little, and on a large table a close fit spares all weighing.
                 enough = 0.2 if self.design.rows > _LARGE_TABLE else 0.5 if self.cheap else 1.2
-                if misfit < enough or 0.8 * earlier < misfit < 3:
+                if misfit < enough or 0.8 * earlier < misfit < 5:
                     break
         return misfit
 
@@ -127,7 +128,7 @@ class Sampler:
         starts = [group.span.start for group, share in zip(self.space.groups, inclusion) if share > 0.1]
         return np.column_stack([correlation.from_links(draws.links), draws.weights[:, starts], np.log(draws.width)])
 
-    def _check(self, draws: State, log_weights: Array) -> tuple[Sample, float]:
+    def _check(self, draws: State, log_weights: Array, wanted: int) -> tuple[Sample, float]:
         """The sample, and by what factor it must grow. Under one, it has passed."""
         weights, shape = smoothed(log_weights)
         found = mixing(self._watched(draws, weights), self.count, weights)
@@ -142,8 +143,7 @@ class Sampler:
             "exact_evaluations": self.evaluations,
         }
         log.debug("check %s", diagnostics)
-        wanted = EFFECTIVE_DRAWS * (2 if self.cheap and not self.chains.exact else 1)
-        shortfall = max(wanted / diagnostics["effective_draws"] * bool(self.link_count), wanted / 2 / found.effective.min())
+        shortfall = wanted / found.effective.min()
         # The tail's shape says little about weights that are nearly equal.
         if found.r_hat.max() > R_HAT or (shape > PARETO_K and efficiency < 0.5):
             shortfall = max(shortfall, 1.3)
@@ -152,52 +152,54 @@ class Sampler:
     def _thinning(self, draws: State, thin: int, efficiency: float) -> int:
         """Sweeps between draws. The noisier the weights, the more draws are worth weighing."""
         effective = mixing(self._watched(draws), self.count).effective
-        share = min(effective[: self.link_count or None].min(), 2 * effective.min()) / len(draws)
+        share = effective.min() / len(draws)
         return int(np.clip(round(thin * 0.6 * efficiency / share), 1, min(4 * thin, 100)))
 
-    def weighted(self, misfit: float) -> Sample | None:
-        """None if the weights are too uneven."""
-        thin = self._thinning(self.history, 2, np.exp(-(misfit**2)))
-        more, parts, logs = (2048 if self.cheap else 768) // self.count, [], []
+    def weighted(self, misfit: float) -> tuple[Sample, bool]:
+        """The sample, and whether it passed. It fails where the weights are too uneven."""
+        thin = min(4, self._thinning(self.history, 2, np.exp(-(misfit**2))))
         trusted = self.design.rows > _LARGE_TABLE and misfit < 0.25
+        more, parts, logs = (2048 if self.cheap or trusted else 1024) // self.count, [], []
         while True:
             log.info("Drawing from the posterior: %d draws so far", sum(map(len, parts)))
-            parts.append(self.run(more, thin))
+            half = self.run(more // 2, thin)
+            self._learn(joined([self.history, half]).take(slice(-2048, None)))
+            parts.append(joined([half, self.run(more - more // 2, thin)]))
             logs.append(np.zeros(len(parts[-1])) if trusted else self.log_weights(parts[-1]))
-            sample, shortfall = self._check(joined(parts), np.concatenate(logs))
-            log.debug("thin %s", thin)
-            if shortfall <= 1:
-                return sample
-            if (efficiency := sample.diagnostics["weight_efficiency"]) < 0.03 or len(sample.draws) > 30_000:
-                return None
-            thin = max(thin, self._thinning(parts[-1], thin, efficiency))
+            wanted = EFFECTIVE_DRAWS * (4 if self.cheap and len(parts) == 1 else 1)
+            sample, shortfall = self._check(joined(parts), np.concatenate(logs), wanted)
+            efficiency, shape = sample.diagnostics["weight_efficiency"], sample.diagnostics["pareto_k"]
+            hopeless = efficiency < 0.02 or (shape > PARETO_K and efficiency < 0.1 * len(parts)) or len(parts) > 10
+            if shortfall <= 1 or hopeless:
+                return sample, shortfall <= 1
+            thin = max(thin, self._thinning(parts[-1], thin, efficiency) if shortfall > 2 else 0)
             more = max(8, int(len(sample.draws) * min(1.0, 1.1 * shortfall - 1)) // self.count)
 
-    def confirmed(self) -> Sample:
-        """Chains on the exact posterior."""
-        self.chains.confirm_with(self.exact)
-        for _ in range(3):
-            log.info("The approximation is too rough to weigh; tuning exact chains")
-            self.chains.tuning = True
-            self._learn(self.run(8, 2))
-            self._refit(first=False)
-            self.chains.confirm_with(self.exact)
-        self.run(10)
-        self.chains.tuning = False
-        parts = [self.run(32)]
+    def confirmed(self, start: Sample) -> Sample:
+        """A few chains on the exact posterior, which start from the weighted draws."""
+        log.info("The weights are too uneven, so exact chains take over")
+        weights = np.minimum(start.weights, 20 / len(start.weights))
+        self.history = start.draws.take(self.random.choice(len(weights), 1024, p=weights / weights.sum()))
+        self.count = 16
+        self.chains = Chains(self.space, self.history.take(slice(self.count)), self.random)
+        self._refit(first=False)
+        self.chains = exact = ExactChains(self.chains, self.exact)
+        self.run(32)
+        exact.tuning = False
+        parts = [self.run(48)]
         while True:
             draws = joined(parts)
-            sample, shortfall = self._check(draws, np.zeros(len(draws)))
+            sample, shortfall = self._check(draws, np.zeros(len(draws)), EFFECTIVE_DRAWS)
             if shortfall <= 1:
                 return sample
-            if self.evaluations * max(self.design.rows, 1000) > 4e9:
+            if self.evaluations * max(self.design.rows, 5000) > 5e9:
                 raise FitError(
                     f"The posterior did not settle: {sample.diagnostics['least_effective_draws']:.0f} effective draws, "
                     f"and R-hat {sample.diagnostics['r_hat']:.3f}. Name fewer terms, or use --kind independent."
                 )
             log.info("Drawing from the exact posterior: %d draws so far", len(draws))
-            parts.append(self.run(max(8, len(draws) // self.count // 2), thin=min(len(parts), 4)))
+            parts.append(self.run(2 * (len(draws) // self.count // 4)))
 
     def sample(self) -> Sample:
-        misfit = self.warm_up()
-        return (self.weighted(misfit) if misfit < 1.8 else None) or self.confirmed()
+        sample, passed = self.weighted(self.warm_up())
+        return sample if passed else self.confirmed(sample)

@@ -4,6 +4,7 @@ The likelihood is a sum of probits in each stage's η. Each is expanded to secon
 linear in T = (t ∘ weights, u): see linearisation.py. So one Gram matrix for each stage, in -½ T'GT + h'T, serves all links.
 """
 
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +48,13 @@ class Surrogate:
             self.cross.append(np.pad(mapped[:, width:-1], ((known.start, design.size + 1 - known.stop), (0, 0))))
             self.basis_gram.append(products[width:, width:-1])
             self.basis_pull.append(products[width:, -1])
+
+    def tempered(self, power: float) -> "Surrogate":
+        """The surrogate of the likelihood raised to a power."""
+        other = copy(self)
+        other.gram, other.pull = power * self.gram, power * self.pull
+        other.cross, other.basis_gram, other.basis_pull = ([power * one for one in own] for own in (self.cross, self.basis_gram, self.basis_pull))
+        return other
 
     def known(self, stage: int) -> slice:
         """The weights that a stage's η depends on."""
