@@ -8,7 +8,8 @@ from msgspec import Struct
 from funnel.stages.quadrature import Array
 from funnel.tables.terms import Equation
 
-DRAWS = 400
+DRAWS = 400  # kept in a model
+SHOWN = 0.25  # the inclusion from which a term is shown in a summary
 
 
 class Summary(Struct, frozen=True, forbid_unknown_fields=True):

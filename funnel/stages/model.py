@@ -11,7 +11,7 @@ from msgspec import Struct
 from funnel.errors import find
 from funnel.results import Result, Section
 from funnel.stages import correlation
-from funnel.stages.estimates import IndependenceTest, Summary
+from funnel.stages.estimates import SHOWN, IndependenceTest, Summary
 from funnel.stages.quadrature import Array
 from funnel.tables.columns import Column
 from funnel.tables.files import whole_file
@@ -133,9 +133,9 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
         figures["independence_test"] = msgspec.to_builtins(test)
         coefficients, hidden = self.coefficients, ""
         if self.method == "bayes":
-            coefficients = coefficients.filter(coefficients["inclusion"] >= 0.25)
+            coefficients = coefficients.filter(coefficients["inclusion"] >= SHOWN)
             if count := len(self.coefficients) - len(coefficients):
-                hidden = f"{count:,} coefficients with inclusion under 0.25 are not shown; --format csv lists all."
+                hidden = f"{count:,} coefficients with inclusion under {SHOWN} are not shown; --format csv lists all."
         return [
             Section("model", lines=tuple(facts), figures=figures),
             Section("counts", "Funnel", self.counts),

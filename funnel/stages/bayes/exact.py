@@ -12,8 +12,8 @@ from funnel.stages.bayes.state import State, choose
 from funnel.stages.quadrature import Array
 
 # Where outcomes are nearly separated the posterior's tails are far heavier than the surrogate's, and a chain out there
-# would refuse every move back. Every other sweep therefore proposes from a flattened surrogate.
-_POWERS = (1.0, 0.1, 1.0, 0.005)
+# would refuse every move back. Every third sweep therefore proposes from a flattened surrogate.
+_POWERS = (1.0, 1.0, 0.1, 1.0, 1.0, 0.005)
 
 
 class ExactChains(Chains):
@@ -22,7 +22,7 @@ class ExactChains(Chains):
         self.proposals: Proposals = chains.proposals
         self.surrogates = {power: chains.surrogate.tempered(power) for power in _POWERS}
         self.likelihood, self.values = likelihood, likelihood(self.state)
-        self.boldness: dict[tuple[float, object], float] = {}  # of the moves that can be made smaller
+        self.steps: dict[tuple[float, int], float] = {}
         self.sweeps, self.tuning = 0, True
 
     def sweep(self) -> None:
@@ -41,16 +41,12 @@ class ExactChains(Chains):
         self.state, self.values = choose(accepted, proposed, old), np.where(accepted, values, self.values)
         return accepted
 
-    def _boldly(self, kind: object, move: Callable[[float], State]) -> None:
-        boldness = self.boldness.setdefault((self.power, kind), 0.5 * np.sqrt(self.power))
-        accepted = self._adopt(move(boldness))
-        if self.tuning:
-            self.boldness[self.power, kind] = min(1.0, boldness * np.exp(1.5 * (accepted.mean() - 0.35)))
-
     def _move_groups(self, visited: np.ndarray) -> None:
-        """A few groups at a time. Random order makes each batch reversible."""
-        for _ in range(min(4, len(visited))):
-            self._boldly("groups", lambda share: self._update_groups(self.random.permutation(visited)[: 1 + int(share * len(visited))]))
+        """In batches, since the more groups move at once, the likelier a refusal. Random order makes each reversible."""
+        batches = int(np.clip(20_000 // self.space.design.rows, 4, 24)) if self.power == 1 else 2
+        order = self.random.permutation(visited)
+        for part in np.array_split(order, batches)[: len(order)]:
+            self._adopt(self._update_groups(part[: self.random.integers(1, 9) if self.power == 1 else 1]))
 
     def _shocks(self, included: Included, integral: Integral) -> Array:
         return integral.shocks(included.read(self.state.weights))
@@ -60,11 +56,10 @@ class ExactChains(Chains):
         return replace(proposed, weights=included.write(new.weights(self._shocks(included, old))))
 
     def _redraw(self, stage: int, included: Included, integral: Integral) -> None:
-        """Only partly, by a Crank-Nicolson step."""
-
-        def move(step: float) -> State:
-            shocks = np.sqrt(1 - step**2) * self._shocks(included, integral) + step * self.random.standard_normal(included.slots.shape)
-            return replace(self.state, weights=included.write(integral.weights(shocks)))
-
+        """Only partly, by Crank-Nicolson steps."""
         for _ in range(2):
-            self._boldly(stage, move)
+            step = self.steps.setdefault((self.power, stage), 0.5 * np.sqrt(self.power))
+            shocks = np.sqrt(1 - step**2) * self._shocks(included, integral) + step * self.random.standard_normal(included.slots.shape)
+            accepted = self._adopt(replace(self.state, weights=included.write(integral.weights(shocks))))
+            if self.tuning:
+                self.steps[self.power, stage] = min(1.0, step * np.exp(1.5 * (accepted.mean() - 0.45)))

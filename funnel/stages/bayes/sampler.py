@@ -13,6 +13,7 @@ from funnel.stages.bayes.prior import ALWAYS, Space
 from funnel.stages.bayes.proposals import Proposals
 from funnel.stages.bayes.state import State, joined
 from funnel.stages.bayes.surrogate import Surrogate
+from funnel.stages.estimates import SHOWN
 from funnel.stages.likelihood import log_likelihoods
 from funnel.stages.maxima import Surface
 from funnel.stages.quadrature import Array
@@ -125,7 +126,7 @@ class Sampler:
     def _watched(self, draws: State, weights: Array | None = None) -> Array:
         """What must have mixed: the correlations first, then the first coefficient of each term that is often in."""
         inclusion = np.average(draws.on, 0, weights)
-        starts = [group.span.start for group, share in zip(self.space.groups, inclusion) if share > 0.1]
+        starts = [group.span.start for group, share in zip(self.space.groups, inclusion) if share >= SHOWN]
         return np.column_stack([correlation.from_links(draws.links), draws.weights[:, starts], np.log(draws.width)])
 
     def _check(self, draws: State, log_weights: Array, wanted: int) -> tuple[Sample, float]:
