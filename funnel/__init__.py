@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from funnel.studies.demo import demo as demo
     from funnel.studies.simulate import simulate as simulate
     from funnel.tables.check import check as check
+    from funnel.targeting.compare import compare as compare
+    from funnel.targeting.evaluate import evaluate as evaluate
+    from funnel.targeting.influence import influence as influence
+    from funnel.targeting.overlap import overlap as overlap
+    from funnel.targeting.target import target as target
     from funnel.targeting.score import score as score
 
 # Imported on first use, so that the command starts at once.
@@ -24,6 +29,11 @@ _HOMES = {
     "demo": "studies.demo",
     "fit": "stages.fitting",
     "load": "stages.model_file",
+    "compare": "targeting.compare",
+    "evaluate": "targeting.evaluate",
+    "influence": "targeting.influence",
+    "overlap": "targeting.overlap",
+    "target": "targeting.target",
     "score": "targeting.score",
     "show": "stages.model_file",
     "simulate": "studies.simulate",

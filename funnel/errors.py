@@ -2,7 +2,8 @@
 
 import difflib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 # Notices are warnings, so Python shows them on stderr with no set-up. Progress is logged as info.
 log = logging.getLogger("funnel")
@@ -27,6 +28,20 @@ class FitError(FunnelError):
 
 class ModelFileError(FunnelError):
     """The file is not a model that this release can open."""
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Without notices or progress, for fits that are only a step of something larger."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    log.addFilter(drop)
+    try:
+        yield
+    finally:
+        log.removeFilter(drop)
 
 
 def raise_together(problems: Sequence[str], kind: type[FunnelError] = DataError) -> None:

@@ -1,8 +1,8 @@
 from typing import Any
 
-from funnel.cli.messages import call, say
+from funnel.cli.messages import say
 from funnel.cli.options import FORMAT, METHOD, OUTCOMES, SEED, SOURCE, TRAINING, Data, one, switch, with_options
-from funnel.cli.printing import print_result
+from funnel.cli.printing import print_call
 
 OWN = {
     "output": one("FILE", "Save the model as JSON.", "--output", "-o"),
@@ -17,6 +17,5 @@ OWN = {
 @with_options(TRAINING, OWN, SEED, OUTCOMES, SOURCE, FORMAT)
 def command(data: Data = None, **options: Any) -> None:
     """Fit a model of the funnel."""
-    style = options.pop("format", None)
-    print_result(call("fit", data, **options), style, omit=("notices",))
+    print_call("fit", data, omit=("notices",), **options)
     say(f"Saved {options['output']}." if "output" in options else "The model is not saved; add -o model.json to keep it.")

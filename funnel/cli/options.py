@@ -63,6 +63,8 @@ MONEY = {
     "value": many("[STAGE=]EXPR", "SQL for what passing a stage earns; by default, the goal."),
     "cost": many("[STAGE=]EXPR", "SQL for what passing a stage costs; by default, what a contact costs."),
 }
+DEPTHS = {"top": many("N|P%", "A depth at which to compare lists.")}
+VARY = {"vary": many("COL[=LEVELS]", "A covariate to choose: from its usual range, from LOW:HIGH, or from a,b,c.")}
 WRITING = {
     "output": one("FILE", "Write to a .csv, .tsv, .parquet, .jsonl, .json or .xlsx file; - is CSV on stdout.", "--output", "-o"),
     "into": one("TABLE", "Write to a table in the input's database, or in --database."),

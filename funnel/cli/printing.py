@@ -34,6 +34,13 @@ def print_result(result: Result, style: str | None, omit: tuple[str, ...] = ()) 
         print(as_text([section for section in sections if section.key not in omit]))
 
 
+def print_call(name: str, *arguments: Any, omit: tuple[str, ...] = (), **options: Any) -> Any:
+    """Run a function and print its result, which is returned."""
+    style = options.pop("format", None)
+    print_result(result := call(name, *arguments, **options), style, omit)
+    return result
+
+
 def print_frame(frame: "pl.DataFrame", style: str) -> None:
     if style == "table":
         from funnel.reporting.text import as_text

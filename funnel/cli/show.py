@@ -1,11 +1,10 @@
 from typing import Any
 
-from funnel.cli.messages import call
 from funnel.cli.options import FORMAT, ModelFile, with_options
-from funnel.cli.printing import print_result
+from funnel.cli.printing import print_call
 
 
 @with_options(FORMAT)
 def command(model: ModelFile, **options: Any) -> None:
     """Show a saved model."""
-    print_result(call("show", model), options.get("format"))
+    print_call("show", model, **options)

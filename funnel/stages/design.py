@@ -158,7 +158,8 @@ def load_design(training: Training, equations: Sequence[Equation]) -> tuple[Desi
         raise_together(_culprits(training, equations, features, ~np.isfinite(centre) | np.isnan(scale)))
 
     def averaged(piece: Piece) -> Piece:
-        return restate(piece, mean=float(centre[position[piece.expression]]))
+        feature = position[piece.expression]
+        return restate(piece, mean=float(centre[feature]), spread=float(np.nan_to_num(scale[feature], posinf=0)))
 
     return Design(blocks, tuple(features), centre, scale, largest), [
         restate(equation, terms=tuple(restate(term, pieces=tuple(map(averaged, term.pieces))) for term in equation.terms))

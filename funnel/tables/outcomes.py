@@ -40,17 +40,18 @@ class Outcomes:
         """Progress through the funnel seen as one stage."""
         return np.asarray(progress % 2 + 2 * (progress == 2 * len(self.stages)))
 
-    def end_to_end_weights(self) -> list[float]:
+    def end_to_end_weights(self, given: int = 0, goal: int | None = None) -> list[float]:
         """For each progress, a factor that lets settled rows stand in for the open ones that got as far.
 
-        Leaving open rows out would keep every early failure and lose later successes.
+        Leaving open rows out would keep every early failure and lose later successes. The funnel runs from `given`
+        passed stages to the stage `goal`.
         """
-        factors, factor = [], 1.0
-        for stage in range(len(self.stages)):
+        factors, factor = [0.0] * 2 * given, 1.0
+        for stage in range(given, len(self.stages) if goal is None else goal + 1):
             passed, failed, still_open = self.count(stage)
             factor *= 1 + still_open / ((passed + failed) or 1)
             factors += [0.0, factor]
-        factors.append(factor)
+        factors += [factor] * (2 * len(self.stages) + 1 - len(factors))
         settled = sum(self.totals.get(progress, 0) for progress, one in enumerate(factors) if one)
         spread = sum(self.totals.get(progress, 0) * one for progress, one in enumerate(factors))
         return [one * settled / (spread or 1) for one in factors]
@@ -107,7 +108,7 @@ def read_outcomes(
         return None
     try:
         stages, known_states, notices = maturity.apply(table, stages, states, options.get("entered"), options.get("as_of"), live)
-        weight_sql = _weight(table, weight) if weight else None
+        weight_sql = checked_weight(table, weight) if weight else None
     except DataError as error:
         problems.append(str(error))
         return None
@@ -171,7 +172,7 @@ def _state(table: Table, stage: Stage, column: str) -> str | None:
     return f"CASE {cases} ELSE {EMPTY} END" if cases else f"({EMPTY} + 0)"
 
 
-def _weight(table: Table, name: str) -> str:
+def checked_weight(table: Table, name: str) -> str:
     column = table.column(name)
     value = cells.number(table, column)
     bad = f"NOT coalesce({value} >= 0 AND isfinite({value}), false)"

@@ -59,7 +59,8 @@ class Piece(Struct, frozen=True, forbid_unknown_fields=True):
 
     name: str
     expression: Expression
-    mean: float = 0.0
+    mean: float = 0.0  # in training, among those who reached the first stage to use it
+    spread: float = 0.0  # its standard deviation there
 
 
 class Term(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -104,7 +105,9 @@ def to_sql(expression: Expression, changed: Mapping[str, str] | None = None) -> 
         case Gap(column):
             return f"CAST({read(f'n:{column}')} IS NULL AS DOUBLE)"
         case Level(column, codes):
-            return f"CAST({read(f'c:{column}')} IN ({', '.join(map(str, codes))}) AS DOUBLE)"
+            if (code := read(f"c:{column}")).isdigit():
+                return "1e0" if int(code) in codes else "0e0"
+            return f"CAST({code} IN ({', '.join(map(str, codes))}) AS DOUBLE)"
         case Call(function, of):
             return _CALLS[function].format(to_sql(of, changed))
         case Arithmetic("^", left, right):

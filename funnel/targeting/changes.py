@@ -40,6 +40,10 @@ class Covariate:
         number = next((column for column in own if isinstance(column, Number)), None)
         return cls(name, number, next((column for column in own if isinstance(column, Category)), None))
 
+    @property
+    def key(self) -> str:
+        return f"{'c' if self.category else 'n'}:{self.name}"
+
     def level(self, text: str) -> float | str:
         """What the user typed, as one of the model's levels or as a number."""
         if not self.category:
@@ -75,7 +79,7 @@ class Covariate:
         if not self.category:
             return self.set_from(sql.number(float(level)))
         code = self.category.codes([str(level)])[str(level)]
-        return self.set_from(sql.text(str(level)), f"{code}::INTEGER")
+        return self.set_from(sql.text(str(level)), str(code))
 
     def set_from(self, value: str, code: str | None = None) -> Scenario:
         """`value` is SQL for a number or, with SQL for its `code`, for a level's name."""

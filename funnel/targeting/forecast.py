@@ -1,6 +1,7 @@
-"""A model bound to a table: DuckDB computes each stage's index, and NumPy turns indices into probabilities."""
+"""A model bound to a table: DuckDB computes its terms, as they are or under changes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,53 +11,27 @@ import pyarrow as pa
 
 from funnel.errors import DataError, OptionError, fold, raise_together
 from funnel.stages.model import Model
-from funnel.stages.orthant import Orthant
 from funnel.stages.quadrature import Array
 from funnel.tables import columns, sql, typed
 from funnel.tables.arrays import as_numpy
 from funnel.tables.columns import Column, Number
 from funnel.tables.table import Table
-from funnel.tables.terms import Piece, inputs, to_sql
+from funnel.tables.terms import inputs, to_sql
+from funnel.targeting.chances import Chances
 from funnel.targeting.changes import Scenario
 from funnel.targeting.money import Amount
-
-_FARTHEST = 1e3  # an index beyond this decides the stage as surely, and squares of it stay exact enough
-
-
-class Chances:
-    """Probabilities of passing, for one vector of parameters or a batch of them."""
-
-    def __init__(self, model: Model, parameters: Array, rough: bool = False) -> None:
-        self.model, self.parameters = model, parameters
-        correlation = model.correlation_matrix(parameters)
-        self.orthants = [Orthant(correlation[..., :size, :size], rough) for size in range(1, len(model.equations) + 1)]
-
-    def passing(self, indices: Array, given: int | np.ndarray = 0) -> Array:
-        """P(pass stage k and all before | passed the first `given`), shaped like `indices`: (stages, ..., rows)."""
-        limits = list(np.clip(indices, -_FARTHEST, _FARTHEST))
-        logs = np.zeros((len(limits) + 1, *indices.shape[1:]))
-        if self.orthants[-1].independent:
-            np.cumsum([self.orthants[0].log_probability([limit]) for limit in limits], 0, out=logs[1:])
-        else:
-            for size in range(max(1, int(np.min(given, initial=len(limits)))), len(limits) + 1):
-                np.minimum(self.orthants[size - 1].log_probability(limits[:size]), logs[size - 1], out=logs[size])
-        if np.any(given):
-            logs -= np.take_along_axis(logs, np.broadcast_to(given, logs[:1].shape), 0)
-        return np.exp(np.minimum(logs[1:], 0))
-
-    def indices(self, pieces: Sequence[Array]) -> Array:
-        """From each stage's pieces, shaped (pieces, rows), to (stages, ..., rows)."""
-        own = [self.parameters[..., span] for span in self.model.spans]
-        return np.stack([one[..., :1] + one[..., 1:] @ x for one, x in zip(own, pieces)])
 
 
 @dataclass(frozen=True)
 class Inputs:
     """One scenario's arrays for one batch of rows."""
 
-    indices: Array  # (stages, rows)
-    amounts: Array  # (amounts, rows)
-    pieces: list[Array]  # for each stage, where they were asked for
+    pieces: dict[int, Array]  # by the position of their coefficient
+    amounts: list[Array]
+    rows: int
+
+    def take(self, rows: np.ndarray) -> "Inputs":
+        return Inputs({position: x[rows] for position, x in self.pieces.items()}, [one[rows] for one in self.amounts], len(rows))
 
 
 def needed_columns(model: Model, stages: int) -> list[Column]:
@@ -89,21 +64,24 @@ class Forecast:
         self.mentioned = list(dict.fromkeys(name for one in amounts for name in typed.mentioned(names, one.expression, one.option)))
         own = typed.values(table, [name for name in self.mentioned if fold(name) in present], strict=True)
         self.typed = {f"t:{fold(name)}": value for name, value in own.items()}
-        self.chances = Chances(model, np.array(model.point))
+        self.chances = Chances(model, stages)
+        self.pieces = {
+            position: (stage, piece)
+            for stage, (equation, span) in enumerate(zip(model.equations[:stages], model.spans))
+            for position, piece in enumerate(equation.pieces, span.start + 1)
+        }
 
     def source(self, carried: Mapping[str, str], numbered: bool = False) -> str:
         """The table's rows under the names that terms and amounts read, with further columns."""
         return columns.select(self.table.numbered if numbered else self.table.source, {**carried, **self.readings, **self.typed})
 
-    def piece_sql(self, piece: Piece, scenario: Scenario, stage: int) -> str:
-        value = to_sql(piece.expression, scenario.changed if stage >= scenario.at else None)
-        return f"coalesce({value}, {sql.number(piece.mean)})"
+    def indices(self, inputs: Inputs) -> Array:
+        return self.chances.indices(inputs.pieces, inputs.rows)
 
-    def index_sql(self, stage: int, scenario: Scenario) -> str:
-        intercept, *slopes = self.model.point[self.model.spans[stage]]
-        pieces = self.model.equations[stage].pieces
-        parts = [f"{sql.number(slope)} * {self.piece_sql(piece, scenario, stage)}" for slope, piece in zip(slopes, pieces) if slope]
-        return sql.balanced("+", [sql.number(intercept), *parts])
+    def _piece_sql(self, position: int, scenario: Scenario) -> str:
+        stage, piece = self.pieces[position]
+        value = to_sql(piece.expression, scenario.changed if stage >= scenario.at else None)
+        return value if value in ("0e0", "1e0") else f"coalesce({value}, {sql.number(piece.mean)})"
 
     @cached_property
     def note_sql(self) -> str:
@@ -120,26 +98,30 @@ class Forecast:
         return f"CASE WHEN {sql.balanced('OR', [unknown for unknown, _ in notes])} THEN concat_ws('; ', {listing}) END"
 
     def stream(
-        self, source: str, scenarios: Sequence[Scenario], extra: Sequence[str] = (), pieces: bool = False
+        self, source: str, scenarios: Sequence[Scenario], extra: Sequence[str] = (), positions: Iterable[int] | None = None
     ) -> Iterator[tuple[list[pa.Array], list[Inputs]]]:
-        """Batch by batch and in order: the `extra` columns, and each scenario's inputs."""
-        selected = list(extra)
+        """Batch by batch and in order: the `extra` columns, and each scenario's inputs.
+
+        The pieces are those at `positions`, or else those that the point estimate uses. Each is computed once.
+        """
+        wanted = [one for one in self.pieces if self.model.point[one]] if positions is None else list(positions)
+        slots: dict[str, int] = {}
+        layouts = []
         for number, scenario in enumerate(scenarios):
             source = self._with_amounts(source, scenario, number)
-            selected += [self.index_sql(stage, scenario) for stage in range(self.stages)]
-            selected += [f"__funnel_amount_{number}_{i}" for i in range(len(self.amounts))]
-            for stage, equation in enumerate(self.model.equations[: self.stages * pieces]):
-                selected += [self.piece_sql(piece, scenario, stage) for piece in equation.pieces]
+            pieces = {one: slots.setdefault(self._piece_sql(one, scenario), len(slots)) for one in wanted}
+            amounts = [slots.setdefault(f"__funnel_amount_{number}_{i}", len(slots)) for i in range(len(self.amounts))]
+            layouts.append((pieces, amounts))
+        selected = [*extra, *slots] or ["0e0"]
         query = f"SELECT {', '.join(f'{one} AS __funnel_{i}' for i, one in enumerate(selected))} FROM {source}"
-        sizes = [self.stages, len(self.amounts), *(len(one.pieces) for one in self.model.equations[: self.stages * pieces])]
         for batch in self.table.batches(query, len(selected)):
-            values = np.stack([as_numpy(column) for column in batch.columns[len(extra) :]])
+            values = [as_numpy(column) for column in batch.columns[len(extra) :]]
+            bad = {i for i, one in enumerate(values) if not -1e150 < one.min(initial=0) <= one.max(initial=0) < 1e150}
             found = []
-            for own, scenario in zip(np.split(values, len(scenarios)), scenarios):
-                indices, amounts, *by_stage = np.split(own, np.cumsum(sizes)[:-1])
-                if not (np.isfinite(indices).all() and np.isfinite(amounts).all()):
-                    self._fail(amounts, scenario)
-                found.append(Inputs(indices, amounts, by_stage))
+            for pieces, amounts in layouts:
+                if bad & {*pieces.values(), *amounts}:
+                    self._fail([one for one, slot in pieces.items() if slot in bad], [slot in bad for slot in amounts])
+                found.append(Inputs({one: values[slot] for one, slot in pieces.items()}, [values[slot] for slot in amounts], len(batch)))
             yield batch.columns[: len(extra)], found
 
     def _with_amounts(self, source: str, scenario: Scenario, number: int) -> str:
@@ -156,15 +138,13 @@ class Forecast:
                 typed.explain(self.table, error, f"{amount.option} {amount.expression}")
         return f"(SELECT *{dropped}, {', '.join(computed)} FROM {named})"
 
-    def _fail(self, amounts: Array, scenario: Scenario) -> None:
-        for amount, values in zip(self.amounts, amounts):
-            if not np.isfinite(values).all():
-                raise DataError(
-                    f"{amount.option} {amount.expression} is empty or infinite for some rows. Give those a figure, as in "
-                    f"coalesce({amount.expression}, 0), or leave them out with --where."
-                )
-        pieces = [piece for equation in self.model.equations[: self.stages] for piece in equation.pieces]
+    def _fail(self, positions: Sequence[int], amounts: Sequence[bool]) -> None:
+        for amount in itertools.compress(self.amounts, amounts):
+            raise DataError(
+                f"{amount.option} {amount.expression} is empty or infinite for some rows. Give those a figure, as in "
+                f"coalesce({amount.expression}, 0), or leave them out with --where."
+            )
+        pieces = [self.pieces[position][1] for position in positions]
         read = [piece for piece in pieces if set(inputs(piece.expression)) <= set(self.readings)]
         raise_together(columns.not_finite(self.table, self.readings, read))
-        changed = [piece.name for piece in pieces if set(inputs(piece.expression)) & set(scenario.changed)]
-        raise DataError(f"After the change, one of the terms {', '.join(changed[:8])} is infinite or undefined. Choose other levels.")
+        raise DataError(f"After the change, the term {pieces[0].name} is infinite or undefined. Choose other levels.")

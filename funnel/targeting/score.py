@@ -77,7 +77,7 @@ def score(
     amounts = parse_amounts(model, last, value, cost)
     if budget is not None and not (isinstance(budget, Real) and budget >= 0 and any(one.option == "--cost" for one in amounts)):
         raise OptionError("--budget takes an amount of zero or more, and needs --cost.")
-    offers, levels, baseline = _offers(model, set, best, versus, already_made=open or bool(passed))
+    offers, levels, baseline = offers_of(model, set, best, versus, already_made=open or bool(passed))
 
     blas = single_blas() if intervals else nullcontext()  # nothing else here multiplies matrices
     with open_table(data, destination.writes_to(data), **part(options, Source, LabelledOptions)) as table, blas:
@@ -104,7 +104,7 @@ def score(
             (levels[0], next(table.batches(f"SELECT unnest([{levels[1]}])")).column(0)) if levels else None,
             baseline,
             intervals,
-            [Reasons(forecast, offer, last, count) for offer in offers if count],
+            Reasons(forecast, last, count) if count else None,
             suppression,
             None if by else depth.count,
         )
@@ -127,7 +127,7 @@ def stage_range(model: Model, given: str | None, goal: str | None) -> tuple[int,
     return passed, last
 
 
-def _offers(
+def offers_of(
     model: Model, settings: Assignments, best: str | None, versus: Assignments, already_made: bool
 ) -> tuple[list[Scenario], tuple[str, str] | None, Scenario | None]:
     """The scenarios to choose among, the chosen covariate with its levels in SQL, and the baseline."""

@@ -16,12 +16,11 @@ from funnel.tables.columns import level_sql
 from funnel.tables.table import ROW
 from funnel.targeting import money
 from funnel.targeting.audience import Suppression
+from funnel.targeting.chances import Chances
 from funnel.targeting.changes import Scenario
-from funnel.targeting.forecast import Chances, Forecast, Inputs
+from funnel.targeting.forecast import Forecast, Inputs
 from funnel.targeting.ranking import GROUP, SPEND
 from funnel.targeting.reasons import Reasons
-
-_CHUNK = 16_384
 
 
 @dataclass
@@ -39,7 +38,7 @@ class Scorer:
     levels: tuple[str, pa.Array] | None = None
     baseline: Scenario | None = None
     intervals: bool = False
-    reasons: Sequence[Reasons] = ()  # one for each offer
+    reasons: Reasons | None = None
     suppression: Suppression | None = None
     most: int | None = None  # rows on the list, where that is known in advance
     notes: Counter[str] = field(default_factory=Counter)
@@ -59,7 +58,7 @@ class Scorer:
             **dict.fromkeys(["gain", "baseline"], self.baseline),
             **dict.fromkeys(["lower", "upper"], self.intervals),
             "stages_passed": self.progress,
-            **{f"reason_{number + 1}": True for one in self.reasons[:1] for number in range(one.count)},
+            **{f"reason_{number + 1}": True for number in range(self.reasons.count if self.reasons else 0)},
         }
         chosen = [self.levels[0]] if self.levels else []
         return ["rank", "score", "decile", "note", *stages, *chosen, *(name for name, used in optional.items() if used)]
@@ -75,25 +74,23 @@ class Scorer:
         kept |= {GROUP: level_sql(table, table.column(self.by))} if self.by else {}
         filters = [self.progress] * bool(self.progress) + (self.suppression.selected if self.suppression else [])
         carried = {f"__funnel_kept_{i}": str(value) for i, value in enumerate([*kept.values(), *filters])}
-        extra = [*carried, forecast.note_sql, *(part for one in self.reasons for part in one.selected)]
         scenarios = [*self.offers, *([self.baseline] if self.baseline else [])]
-        draws = Chances(forecast.model, np.array(forecast.model.parameter_draws), rough=True) if self.intervals else None
+        draws = Chances(forecast.model, self.goal + 1, draws=True) if self.intervals else None
+        stream = forecast.stream(forecast.source(carried), scenarios, [*carried, forecast.note_sql], forecast.pieces if draws else None)
 
-        def chunks() -> Iterator[tuple[dict[str, pa.Array], list[pa.Array], list[Inputs], int | np.ndarray]]:
+        def chunks() -> Iterator[tuple[dict[str, pa.Array], list[Inputs], int | np.ndarray]]:
             position = 0
-            for arrays, inputs in forecast.stream(forecast.source(carried), scenarios, extra, self.intervals):
-                size = len(arrays[0])
-                own = {**dict(zip(kept, arrays)), "note": arrays[len(carried)]}
+            for (*arrays, notes), inputs in stream:
+                own = {**dict(zip(kept, arrays)), "note": notes}
                 if not self.ids and "row" not in own:
-                    own["row"] = as_arrow(position + 1 + np.arange(size))
-                position += size
-                rows, given = self._audience(arrays[len(kept) : len(carried)], size)
-                parts = arrays[len(carried) + 1 :]
+                    own["row"] = as_arrow(position + 1 + np.arange(len(notes)))
+                position += len(notes)
+                rows, given = self._audience(arrays[len(kept) :], len(notes))
                 if rows is not None:
                     own = {name: column.take(as_arrow(rows)) for name, column in own.items()}
-                    parts, inputs = [part.take(as_arrow(rows)) for part in parts], [_take(one, rows) for one in inputs]
+                    inputs = [one.take(rows) for one in inputs]
                 self._count(own["note"])
-                yield own, parts, inputs, given
+                yield own, inputs, given
 
         yield from in_order(lambda chunk: self._score(*chunk, draws), chunks())
 
@@ -116,17 +113,12 @@ class Scorer:
 
     def _outcome(self, inputs: Inputs, given: int | np.ndarray) -> tuple[Array, Array, Array]:
         """The probabilities, what the list is ranked by, and the expected cost."""
-        passing = np.empty_like(inputs.indices)
-        for start in range(0, passing.shape[1], _CHUNK):
-            rows = slice(start, start + _CHUNK)
-            passing[:, rows] = self.forecast.chances.passing(inputs.indices[:, rows], _part(given, rows))
+        passing = self.forecast.chances.passing(self.forecast.indices(inputs), given)
         if not self.forecast.amounts:
             return passing, passing[self.goal], passing[self.goal]
         return passing, *money.expected(self.forecast.amounts, inputs.amounts, passing, given)
 
-    def _score(
-        self, own: dict[str, pa.Array], parts: list[pa.Array], inputs: list[Inputs], given: int | np.ndarray, draws: Chances | None
-    ) -> pa.RecordBatch:
+    def _score(self, own: dict[str, pa.Array], inputs: list[Inputs], given: int | np.ndarray, draws: Chances | None) -> pa.RecordBatch:
         passing, worth, spend = self._outcome(inputs[0], given)
         choice = np.zeros(len(worth), np.int64)
         for number, other in enumerate(inputs[1 : len(self.offers)], 1):
@@ -135,47 +127,38 @@ class Scorer:
             passing, worth, spend = (np.where(better, new, old) for new, old in zip(rival, (passing, worth, spend)))
             choice[better] = number
         baseline = self._outcome(inputs[-1], given)[1] if self.baseline else 0.0
-        figures = {"score": passing[self.goal]}
-        if draws:  # intervals are dear, so rows that cannot make the list get none
-            key = worth - baseline
-            floor = np.partition(key, -self.most)[-self.most] if self.most and self.most < len(key) else -np.inf
-            figures["lower"], figures["upper"] = self._interval(draws, inputs, np.where(key >= floor, choice, -1), given)
+        figures: dict[str, np.ndarray] = {"score": passing[self.goal]}
+        if draws:
+            ends = np.zeros((2, len(worth)))
+            for rows, some, passed in self._contenders(inputs, choice, worth - baseline, given, 256):
+                chances = draws.passing(draws.indices(some.pieces, some.rows), passed)[-1]
+                ends[:, rows] = np.quantile(chances, [0.025, 0.975], axis=0)
+            figures["lower"], figures["upper"] = ends
         figures |= {f"p_{equation.stage}": chance for equation, chance in zip(self.forecast.model.equations, passing)}
         if self.forecast.amounts:
             figures |= {"expected_profit": worth, SPEND: spend}
         if self.baseline:
             figures |= {"baseline": np.asarray(baseline), "gain": worth - baseline}
         if self.progress:
-            figures["stages_passed"] = np.asarray(given)  # type: ignore[assignment]
+            figures["stages_passed"] = np.asarray(given)
         columns = {name: own.pop(name) for name in self.ids or ["row"]}
         columns |= {name: as_arrow(values) for name, values in figures.items()}
         if self.levels:
             columns[self.levels[0]] = self.levels[1].take(as_arrow(choice))
         if self.reasons:
-            columns |= self._reasons(parts, inputs, choice, given)
+            labels = np.zeros((self.reasons.count, len(worth)), np.int64)
+            for rows, some, passed in self._contenders(inputs, choice, worth - baseline, given, 16_384):
+                labels[:, rows] = self.reasons.labels_of(some, passed)
+            columns |= {f"reason_{number}": self.reasons.labels.take(as_arrow(one)) for number, one in enumerate(labels, 1)}
         return pa.RecordBatch.from_pydict(columns | own)
 
-    def _interval(self, draws: Chances, inputs: list[Inputs], choice: np.ndarray, given: int | np.ndarray) -> Array:
-        ends = np.zeros((2, len(choice)))
-        for number in np.unique(choice[choice >= 0]):
-            matching = np.flatnonzero(choice == number)
-            for rows in np.array_split(matching, -(-len(matching) // 256)):
-                indices = draws.indices([x[:, rows] for x in inputs[number].pieces[: self.goal + 1]])
-                ends[:, rows] = np.quantile(draws.passing(indices, _part(given, rows))[-1], [0.025, 0.975], axis=0)
-        return ends
-
-    def _reasons(self, parts: list[pa.Array], inputs: list[Inputs], choice: np.ndarray, given: int | np.ndarray) -> dict[str, pa.Array]:
-        width, each = len(self.reasons[0].selected), np.arange(len(choice))
-        indices, effects = inputs[0].indices, [as_numpy(part) for part in parts]
-        if len(self.reasons) > 1:
-            indices = np.stack([one.indices for one in inputs])[choice, :, each].T
-            effects = [np.stack(effects[i::width])[choice, each] for i in range(width)]
-        return self.reasons[0].columns(effects, indices, given)
-
-
-def _part(given: int | np.ndarray, rows: slice | np.ndarray) -> int | np.ndarray:
-    return given if isinstance(given, int) else given[rows]
-
-
-def _take(inputs: Inputs, rows: np.ndarray) -> Inputs:
-    return Inputs(inputs.indices[:, rows], inputs.amounts[:, rows], [x[:, rows] for x in inputs.pieces])
+    def _contenders(
+        self, inputs: list[Inputs], choice: np.ndarray, key: Array, given: int | np.ndarray, size: int
+    ) -> Iterator[tuple[np.ndarray, Inputs, int | np.ndarray]]:
+        """In chunks, the rows that could make the list, each under its chosen offer. Only they need explaining."""
+        floor = np.partition(key, -self.most)[-self.most] if self.most and self.most < len(key) else -np.inf
+        for number in range(len(self.offers)):
+            matching = np.flatnonzero((choice == number) & (key >= floor))
+            for start in range(0, len(matching), size):
+                rows = matching[start : start + size]
+                yield rows, inputs[number].take(rows), given if isinstance(given, int) else given[rows]

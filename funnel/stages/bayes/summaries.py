@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from funnel.stages import correlation
+from funnel.stages.bayes.prior import groups_of
 from funnel.stages.bayes.ridge import Step, probit
 from funnel.stages.design import Block, Design
 from funnel.stages.estimates import DRAWS, Estimates, Summary
@@ -24,10 +25,13 @@ def summarise(
     design: Design, equations: Sequence[Equation], coefficients: Array, links: Array, weights: Array, inclusion: Array
 ) -> Estimates:
     """`coefficients` are standardised, a row for each draw. `inclusion` is that of each coefficient."""
-    correlations = correlation.from_links(links)
+    correlations, faint = correlation.from_links(links), np.zeros(design.size, bool)
+    for group in groups_of(design, equations):
+        faint[group.span] = inclusion[group.span.start] < 0.05 and np.linalg.norm(weights @ coefficients[:, group.span]) < 0.002
     parameters = np.concatenate([design.in_own_units(coefficients), correlations], 1)
     kept = np.searchsorted(np.cumsum(weights), (np.arange(DRAWS) + 0.5) / DRAWS)
-    point = _point(design, weights @ coefficients, weights @ correlations, coefficients[kept], correlations[kept])
+    # Terms too faint to move any score are left out of the point, which keeps scoring and its SQL short.
+    point = _point(design, weights @ coefficients * ~faint, weights @ correlations, coefficients[kept], correlations[kept])
     return Estimates(
         list(equations),
         np.concatenate([design.in_own_units(point), weights @ correlations]),
@@ -66,6 +70,7 @@ def _point(design: Design, mean: Array, mean_correlations: Array, coefficients: 
         weight = np.concatenate([block.weighted(np.ones(block.rows)) for block in reached]) * mills(target) * mills(-target)
         directions = np.zeros((stage + 2, dense.shape[1]))
         directions[0, 0], directions[1:, features[1:]] = 1, dense[: stage + 1, features[1:]]
+        directions *= (dense[stage] != 0) | (np.arange(dense.shape[1]) == 0)
         directions = directions[[0, -1, *range(1, stage + 1)] if correlations.size else [0, -1]]
         step = Step(middle, list((point[:stage, :width] @ x)[:, None]))
         point[stage] = step.fit(target, directions[:, :width] @ x, weight, steps=4)[0] @ directions

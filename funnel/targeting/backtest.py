@@ -1,0 +1,65 @@
+"""A model's predictions for labelled rows, beside what happened."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from funnel.stages.model import Model
+from funnel.stages.quadrature import Array
+from funnel.stages.threads import in_order
+from funnel.tables.arrays import as_numpy
+from funnel.tables.outcomes import Outcomes
+from funnel.tables.table import Table
+from funnel.targeting.changes import Scenario
+from funnel.targeting.forecast import Forecast, Inputs
+from funnel.targeting.metrics import Predictions
+
+
+@dataclass(frozen=True)
+class Backtest:
+    progress: np.ndarray
+    weight: Array
+    logs: Array  # of passing the first 0, 1, 2, ... equations
+
+    def stage(self, stage: int) -> Predictions:
+        """Among those who reached the stage and are no longer open at it."""
+        rows = (self.progress > 2 * stage) & (self.weight > 0)
+        return Predictions(self.logs[stage + 1, rows] - self.logs[stage, rows], self.progress[rows] > 2 * stage + 1, self.weight[rows])
+
+    def settled(self, outcomes: Outcomes, given: int, goal: int) -> tuple[np.ndarray, Array]:
+        """The rows whose fate from `given` passed stages to the `goal` stage is known, and weights that make up for the open."""
+        factors = np.array([*outcomes.end_to_end_weights(given, goal), 0.0])  # the last is for dropped rows, at -1
+        weight = self.weight * factors[self.progress]
+        return weight > 0, weight[weight > 0]
+
+    def end_to_end(self, outcomes: Outcomes, given: int, goal: int) -> Predictions:
+        rows, weight = self.settled(outcomes, given, goal)
+        last = min(goal + 1, len(self.logs) - 1)  # a collapsed model has one equation for all stages
+        return Predictions(self.logs[last, rows] - self.logs[given, rows], self.progress[rows] > 2 * goal + 1, weight)
+
+
+def labelled_forecast(model: Model, table: Table, outcomes: Outcomes, stages: int) -> Forecast:
+    """A column that is known only from some stage on is not read before then."""
+    forecast = Forecast(model, table, stages)
+    for column in forecast.columns:
+        if column.known_after:
+            reached = f"{outcomes.progress} >= {2 * column.known_after}"
+            forecast.readings[column.key] = f"CASE WHEN {reached} THEN {forecast.readings[column.key]} END"
+    return forecast
+
+
+def labelled_source(forecast: Forecast, outcomes: Outcomes) -> str:
+    return forecast.source({"progress": outcomes.progress, "weight": outcomes.weight or "1e0"})
+
+
+def backtests(forecast: Forecast, outcomes: Outcomes, scenarios: Sequence[Scenario] = (Scenario(),)) -> list[Backtest]:
+    """One for each scenario, with the rows in the table's order."""
+
+    def predict(chunk: tuple[list[pa.Array], list[Inputs]]) -> list[np.ndarray]:
+        return [*map(as_numpy, chunk[0]), *(forecast.chances.logs(forecast.indices(own)) for own in chunk[1])]
+
+    parts = in_order(predict, forecast.stream(labelled_source(forecast, outcomes), scenarios, ["progress", "weight"]))
+    progress, weight, *logs = (np.concatenate(own, -1) for own in zip(*parts))
+    return [Backtest(progress, weight, own) for own in logs]

@@ -1,0 +1,145 @@
+"""`funnel.evaluate`: whether a model can be trusted on labelled data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from funnel.errors import DataError, OptionError, listed, refuse
+from funnel.results import Result, Section
+from funnel.stages.model import Model
+from funnel.stages.model_file import as_model
+from funnel.stages.threads import in_order
+from funnel.tables import sql
+from funnel.tables.arrays import as_numpy
+from funnel.tables.options import Assignments, LabelledOptions, OutcomeOptions, Source, as_list, part
+from funnel.tables.outcomes import Outcomes
+from funnel.tables.sources import open_table
+from funnel.targeting.audience import observed
+from funnel.targeting.backtest import backtests, labelled_forecast
+from funnel.targeting.changes import Covariate, parse_changes
+from funnel.targeting.drift import drift
+from funnel.targeting.forecast import Forecast, require_known
+from funnel.targeting.metrics import DEPTHS, Predictions, Ranking, Z
+from funnel.targeting.score import stage_range
+
+END_TO_END = "end to end"
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation(Result):
+    """`metrics`, `calibration` and `gains` have a column `stage`: each stage among those who reached it, then end to end."""
+
+    metrics: pl.DataFrame  # rows, predicted, actual, log_loss, base_log_loss, brier, auc
+    calibration: pl.DataFrame  # decile, predicted, actual, lower, upper
+    gains: pl.DataFrame  # depth, rows, passed, rate, gain, lift, and the lift's lower and upper
+    uplift: pl.DataFrame  # given `versus`: depth, predicted, offered, baseline, realised, lower, upper
+    drift: pl.DataFrame  # covariate, term, training, now, shift, drifted
+    notes: tuple[str, ...]
+
+    def sections(self) -> list[Section]:
+        last = self.metrics.row(-1, named=True)
+        calibration, gains = (own.filter(pl.col("stage") == last["stage"]).drop("stage") for own in (self.calibration, self.gains))
+        lines = [f"{last['stage'].capitalize()}: {last['predicted']:.2%} were expected to pass, and {last['actual']:.2%} did."]
+        if (top := gains.row(2, named=True))["lift"] is not None:
+            lines.append(f"The best tenth holds {top['gain']:.0%} of all passes, {top['lift']:.1f} times a random list's.")
+        drifted = self.drift.filter("drifted")
+        lines.append(f"Drifted since training: {listed(drifted['covariate'])}." if len(drifted) else "No covariate has drifted.")
+        return [
+            Section("findings", lines=(*lines, *self.notes)),
+            Section("metrics", "Accuracy", self.metrics, main=True),
+            Section("gains", f"Gains and lift, {last['stage']} (95% intervals of the lift)", self.gains, shown=gains),
+            Section("calibration", f"Calibration, {last['stage']}", self.calibration, shown=calibration),
+            Section("uplift", "Realised gain over the baseline, by depth of the list", self.uplift),
+            Section("drift", "Drift, in training standard deviations", self.drift, shown=drifted.drop("drifted")),
+        ]
+
+
+def evaluate(
+    model: Model | str | Path,
+    data: Any = None,
+    *,
+    given: str | None = None,
+    goal: str | None = None,
+    versus: Assignments = None,
+    set: Assignments = None,
+    best: str | None = None,
+    weight: str | None = None,
+    **options: Unpack[LabelledOptions],
+) -> Evaluation:
+    """Compare a model's scores with what happened. Open rows are not failures.
+
+    `versus="COL=LEVEL"` adds the realised gain over that baseline, where COL was assigned at random: of the level in
+    `set`, or else of each customer's best other level.
+    """
+    model = as_model(model)
+    passed, last = stage_range(model, given, goal)
+    final = len(model.stages) - 1 if model.kind == "collapsed" else last
+    if versus is None:
+        refuse("needs --versus COL=LEVEL: otherwise rows are judged with the offer they got", set=set, best=best)
+    with open_table(data, **part(options, Source, LabelledOptions)) as table:
+        outcomes = observed(model, table, part(options, OutcomeOptions, LabelledOptions), weight)
+        forecast = labelled_forecast(model, table, outcomes, last + 1)
+        (backtest,), notes = backtests(forecast, outcomes), []
+        parts = {model.stages[stage]: backtest.stage(stage) for stage in range(passed, last + 1) if model.kind != "collapsed"}
+        if late := [column.name for column in forecast.columns if column.known_after > passed]:
+            notes.append(f"There are no end-to-end figures, since {listed(late)} is not known at the start; see --given.")
+        else:
+            parts[END_TO_END] = backtest.end_to_end(outcomes, passed, final)
+        parts = {name: own for name, own in parts.items() if len(own.passed)}
+        if not parts:
+            raise DataError("No row has a settled outcome to evaluate.")
+        uplift = pl.DataFrame() if versus is None else _uplift(forecast, outcomes, passed, final, versus, set, best)
+        figures, calibration, gains = zip(*in_order(_tables, parts.values()))
+        metrics = pl.DataFrame([{"stage": name, **own} for name, own in zip(parts, figures)], schema_overrides={"auc": pl.Float64})
+        stacked = [
+            pl.concat(own.select(pl.lit(name).alias("stage"), pl.all()) for name, own in zip(parts, frames))
+            for frames in (calibration, gains)
+        ]
+        return Evaluation(metrics, stacked[0], stacked[1], uplift, drift(forecast, outcomes), tuple(notes))
+
+
+def _tables(predictions: Predictions) -> tuple[dict[str, float | None], pl.DataFrame, pl.DataFrame]:
+    return predictions.figures(), predictions.calibration(), predictions.gains()
+
+
+def _uplift(
+    forecast: Forecast, outcomes: Outcomes, given: int, goal: int, versus: Assignments, chosen: Assignments, best: str | None
+) -> pl.DataFrame:
+    """Among the best by predicted gain: those who happened to get their offer, against those who got the baseline."""
+    require_known(forecast.model, forecast.stages, given)
+    texts = [*as_list(versus), *as_list(chosen), *as_list(best)]
+    parse_changes(forecast.model, as_list(versus), "--versus")
+    covariate, *others = (Covariate.of(forecast.model, text.partition("=")[0]) for text in texts)
+    if len(as_list(versus)) > 1 or len(others) > 1 or others not in ([], [covariate]):
+        raise OptionError("Here --versus takes one COL=LEVEL, with at most one --set or --best of the same column.")
+    if covariate.key not in forecast.readings:
+        raise OptionError(f"{covariate.name} acts only after the goal.")
+    baseline = covariate.level(texts[0].partition("=")[2])
+    ends = (covariate.number.low, covariate.number.high) if covariate.number else (0.0, 0.0)
+    levels = [one for one in covariate.levels(texts[1].partition("=")[2] if others else "", *ends, 21) if one != baseline]
+    base, *offers = backtests(forecast, outcomes, [covariate.set_to(level) for level in (baseline, *levels)])
+    rows, weight = base.settled(outcomes, given, goal)
+    query = f"SELECT CAST({sql.name(covariate.key)} AS DOUBLE) FROM {forecast.source({})}"
+    got = np.concatenate([as_numpy(batch.column(0)) for batch in forecast.table.batches(query)])[rows]
+    codes = [covariate.category.codes([str(one)])[str(one)] if covariate.category else one for one in (baseline, *levels)]
+    shares = np.array([weight[got == code].sum() for code in codes]) / weight.sum()
+    if not levels or not shares.all():
+        missing = [level for level, share in zip((baseline, *levels), shares) if not share] or ["another level"]
+        raise DataError(f"No row got {covariate.name} = {listed(missing)}, so its effect cannot be seen. Choose one with --set.")
+    expected, *chances = (one.end_to_end(outcomes, given, goal) for one in (base, *offers))
+    choice = np.argmax([one.log_chance for one in chances], 0) + 1
+    gain = np.max([one.chance for one in chances], 0) - expected.chance
+    ranking, rates, variances = Ranking(gain, weight), [], []
+    for boost in ((got == np.array(codes)[choice]) / shares[choice], (got == codes[0]) / shares[0]):
+        total, passes, squares = (ranking.down_to(DEPTHS, weight * own) for own in (boost, boost * expected.passed, boost**2))
+        with np.errstate(all="ignore"):
+            rates.append(passes / total)
+            smoothed = (passes + squares / total) / (total + 2 * squares / total)  # one more pass and failure (Agresti-Caffo)
+            variances.append(smoothed * (1 - smoothed) * squares / total**2)
+    realised, margin = rates[0] - rates[1], Z * np.sqrt(variances[0] + variances[1])
+    predicted = ranking.down_to(DEPTHS, weight * gain) / (DEPTHS * weight.sum())
+    columns = {"depth": DEPTHS, "predicted": predicted, "offered": rates[0], "baseline": rates[1], "realised": realised}
+    return pl.DataFrame(columns | {"lower": realised - margin, "upper": realised + margin}).fill_nan(None)

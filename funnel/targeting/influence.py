@@ -1,0 +1,115 @@
+"""`funnel.influence`: what changing covariates would do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+
+from funnel.results import Result, Section
+from funnel.stages.model import Model
+from funnel.stages.model_file import as_model
+from funnel.stages.threads import single_blas
+from funnel.tables.options import Assignments, Source, as_list
+from funnel.tables.sources import open_table
+from funnel.targeting.changes import Covariate, Scenario, parse_changes
+from funnel.targeting.forecast import Forecast, require_known
+from funnel.targeting.money import equation_position, parse_amounts
+from funnel.targeting.population import Population, interval
+from funnel.targeting.score import stage_range
+
+_COLUMNS = ["change", "stage", "before", "after", "effect", "lower", "upper"]
+
+
+@dataclass(frozen=True, repr=False)
+class Influence(Result):
+    """Each frame has the columns change, stage, before, after, effect, lower and upper."""
+
+    effects: pl.DataFrame  # on the share of all customers who pass each stage; the last stage is the end result
+    rates: pl.DataFrame  # on each stage's pass rate among those who reach it
+    profit: pl.DataFrame  # per customer, given `value` or `cost`; without `stage`
+    marginal: bool
+
+    def sections(self) -> list[Section]:
+        end = self.effects.filter(pl.col("stage") == self.effects["stage"].last())
+        if self.marginal:
+            title = f"Average marginal effects on the share who pass '{end['stage'].first()!s}' (95% intervals)"
+            note = ("--format csv lists the effects on every stage.",)
+            return [
+                Section("effects", title, self.effects, note, True, end.drop("stage", "before", "after")),
+                Section("rates", frame=self.rates, shown=self.rates.clear()),
+                Section("profit", "On the profit per customer", self.profit, shown=self.profit.drop("before", "after")),
+            ]
+        change, stage, before, after, _, lower, upper = end.row(0)
+        verdict = "which may be no change" if lower <= 0 <= upper else "a clear rise" if lower > 0 else "a clear fall"
+        return [
+            Section("finding", lines=(f"With {change}, the share who pass '{stage}' goes from {before:.2%} to {after:.2%}, {verdict}.",)),
+            Section("effects", "Share of all customers who pass (95% intervals)", self.effects, (), True, self.effects.drop("change")),
+            Section("rates", "Pass rate among those who reach the stage", self.rates, shown=self.rates.drop("change")),
+            Section("profit", "Profit per customer", self.profit, shown=self.profit.drop("change")),
+        ]
+
+
+def influence(
+    model: Model | str | Path,
+    data: Any = None,
+    change: Assignments = None,
+    *,
+    at: str | None = None,
+    goal: str | None = None,
+    value: Assignments | float = None,
+    cost: Assignments | float = None,
+    weight: str | None = None,
+    **source: Unpack[Source],
+) -> Influence:
+    """The effect of all of `change` together, such as "rate-=1" and "channel=email"; with none, every marginal effect.
+
+    With `at`, the change applies from that stage on, to people whom the earlier stages selected as they were.
+    """
+    model, texts = as_model(model), as_list(change)
+    last, start = stage_range(model, None, goal)[1], 0 if at is None else equation_position(model, at, "--at")
+    amounts = parse_amounts(model, last, value, cost)
+    stages = 1 + max([last, start, *(one.stage or 0 for one in amounts)])
+    require_known(model, stages, 0)
+    contrasts = [(", ".join(texts), Scenario(), parse_changes(model, texts, "--change"), 1.0)] if texts else []
+    with open_table(data, **source) as table, single_blas():
+        population = Population(Forecast(model, table, stages, amounts), weight)
+        contrasts = contrasts or list(_marginal(population.forecast))
+        scenarios = {repr(one.changed): replace(one, at=start) for _, *pair, _ in contrasts for one in pair} or {"": Scenario()}
+        listed = list(scenarios.values())
+        found = population.with_draws(listed, population.means(listed, sampled=len(listed) * population.sizes[0] > 10_000_000)[0])
+    # The point estimate goes first among the draws, so that one calculation serves both.
+    figures = dict(zip(scenarios, np.concatenate([found.point[:, None], found.draws], 1)))
+    rows: dict[str, list[tuple[Any, ...]]] = {"effects": [], "rates": [], "profit": []}
+    for label, old, new, step in contrasts:
+        both = np.array([figures[repr(one.changed)] for one in (old, new)])
+        rates = both[..., :stages] / np.concatenate([np.ones_like(both[..., :1]), both[..., : stages - 1].clip(1e-300)], -1)
+        for stage, equation in enumerate(model.equations[:stages]):
+            rows["effects"].append((label, equation.stage, *_contrast(both[..., stage], step)))
+            rows["rates"].append((label, equation.stage, *_contrast(rates[..., stage], step)))
+        rows["profit"] += [(label, "", *_contrast(both[..., -1], step))] * bool(amounts)
+    schema = {name: pl.String if name in ("change", "stage") else pl.Float64 for name in _COLUMNS}
+    effects, by_stage, profit = (pl.DataFrame(own, schema, orient="row") for own in rows.values())
+    return Influence(effects, by_stage, profit.drop("stage"), not texts)
+
+
+def _contrast(both: np.ndarray, step: float) -> tuple[float, ...]:
+    effects = (both[1] - both[0]) / step
+    return both[0, 0], both[0, 0] + effects[0], effects[0], *interval(effects[1:])
+
+
+def _marginal(forecast: Forecast) -> Iterator[tuple[str, Scenario, Scenario, float]]:
+    """A slope per unit for a number, the step from 0 to 1 for a flag, and each level against the first for a category."""
+    for name in dict.fromkeys(column.name for column in forecast.columns):
+        covariate = Covariate.of(forecast.model, name)
+        if covariate.category:
+            first, *others = covariate.category.choices or [""]
+            for level in others:
+                yield f"{name}[{level}]", covariate.set_to(first), covariate.set_to(level), 1.0
+        elif (number := covariate.number) and number.whole and (number.low, number.high) == (0, 1):
+            yield name, covariate.set_to(0), covariate.set_to(1), 1.0
+        elif number:
+            step = 1e-7 * ((number.high - number.low) or 1.0)
+            yield name, Scenario(), covariate.shifted("+", step), step

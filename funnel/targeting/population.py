@@ -1,0 +1,134 @@
+"""Averages over a table's customers under changed covariates, with their uncertainty."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from funnel.errors import DataError
+from funnel.stages.quadrature import Array
+from funnel.stages.threads import in_order
+from funnel.tables import sql
+from funnel.tables.arrays import as_numpy
+from funnel.tables.columns import Category, code_sql, level_order
+from funnel.tables.database import Stream, unique_name
+from funnel.tables.outcomes import checked_weight
+from funnel.tables.survey import Levels
+from funnel.tables.table import ROW
+from funnel.tables.terms import inputs
+from funnel.targeting import money
+from funnel.targeting.chances import Chances
+from funnel.targeting.changes import Covariate, Scenario
+from funnel.targeting.forecast import Forecast, Inputs
+
+WEIGHT, SEGMENT, PLACE = "__funnel_weight", "__funnel_segment", "__funnel_place"
+_SAMPLE_ROWS = 20_000
+_MOST_SEGMENTS = 200
+
+
+@dataclass(frozen=True)
+class Averages:
+    """Means of each stage's probability, then of the profit: (scenarios, [draws,] figures)."""
+
+    point: Array
+    draws: Array
+
+
+class Population:
+    """Searches and draws use a sample of each segment. Its rows are in random order, so any first few are a sample too."""
+
+    def __init__(self, forecast: Forecast, weight: str | None = None, by: str | None = None) -> None:
+        self.forecast, table = forecast, forecast.table
+        self.draws = Chances(forecast.model, forecast.stages, draws=True)
+        self.labels, segment = [""], "0"
+        if by:
+            cell = table.text(table.column(by))
+            found = table.rows(f"SELECT {cell}, count(*) FROM {table.source} GROUP BY 1 ORDER BY 1 LIMIT {10 * _MOST_SEGMENTS}")
+            levels = Levels([row[0] for row in found], np.array([row[1:] for row in found]).reshape(-1, 1))
+            self.labels = sorted(levels.labels(0), key=level_order)
+            if len(self.labels) > _MOST_SEGMENTS:
+                raise DataError(f"--by {by} has over {_MOST_SEGMENTS} values. Group them with --query.")
+            segment = code_sql(cell, Category(by, tuple(self.labels)).codes(levels.spellings))
+        carried = {WEIGHT: checked_weight(table, weight) if weight else "1e0", SEGMENT: f"CAST({segment} AS INTEGER)"}
+        self.source = f"(FROM {forecast.source(carried)} WHERE {WEIGHT} > 0)"
+        self.sizes = dict(table.rows(f"SELECT {SEGMENT}, count(*) FROM {self.source} GROUP BY 1 ORDER BY 1"))
+        if not self.sizes:
+            raise DataError("The table has no rows.")
+        shares = ", ".join(sql.number(1.1 * _SAMPLE_ROWS / self.sizes.get(code, 1)) for code in range(len(self.labels)))
+        self.sample = unique_name()
+        table.connection.execute(
+            f"CREATE TEMP TABLE {self.sample} AS "
+            f"SELECT *, row_number() OVER (PARTITION BY {SEGMENT} ORDER BY hash({ROW})) - 1 AS {PLACE} "
+            f"FROM {forecast.source(carried | {ROW: ROW}, numbered=True)} "
+            f"WHERE {WEIGHT} > 0 AND hash({ROW}) / 1.8446744073709552e19 < [{shares}][{SEGMENT} + 1] ORDER BY {SEGMENT}, {PLACE}"
+        )
+        self._bases: dict[int, tuple[Array, Array]] = {}
+
+    def _part(self, segment: int, rows: int) -> str:
+        return f"(FROM {self.sample} WHERE {SEGMENT} = {segment} AND {PLACE} < {rows})"
+
+    def _figures(self, chances: Chances, own: Inputs) -> Array:
+        passing = chances.passing(chances.indices(own.pieces, own.rows))
+        return np.concatenate([passing, money.expected(self.forecast.amounts, own.amounts, passing)[0][None]])
+
+    def means(self, scenarios: Sequence[Scenario], sampled: bool = False) -> Array:
+        """Under the point estimate: (segments, scenarios, figures)."""
+
+        def sums(chunk: tuple[list[pa.Array], list[Inputs]]) -> Array:
+            (weight, segment), size = map(as_numpy, chunk[0]), len(self.labels)
+            rows = ([np.ones(own.rows), *self._figures(self.forecast.chances, own)] for own in chunk[1])
+            return np.array([[np.bincount(segment, weight * figure, size) for figure in own] for own in rows])
+
+        stream = self.forecast.stream(self.sample if sampled else self.source, scenarios, [WEIGHT, SEGMENT])
+        totals = np.sum(list(in_order(sums, stream)), 0)
+        return np.moveaxis(totals[:, 1:] / totals[:, :1].clip(1e-300), -1, 0)
+
+    def with_draws(self, scenarios: Sequence[Scenario], means: Array, segment: int = 0) -> Averages:
+        """`means` moved by how far each draw lies from the point estimate, which a few hundred rows are enough to show."""
+        rows = int(np.clip(3_000 // len(scenarios), 150, 1_000))
+        stream = self.forecast.stream(self._part(segment, rows), scenarios, [WEIGHT], self.forecast.pieces)
+        (((weights,), found),) = stream
+        share = as_numpy(weights) / as_numpy(weights).sum()
+
+        def moved(own: Inputs) -> Array:
+            return (self._figures(self.draws, own) @ share).T - self._figures(self.forecast.chances, own) @ share
+
+        return Averages(means, means[:, None] + np.array(list(in_order(moved, found))))
+
+    def grid(self, covariates: Sequence[Covariate], cells: Sequence[Sequence[float | str]], segment: int, rows: int) -> Array:
+        """(cells, figures) on the first `rows` of the sample, with the covariates set to each cell's levels."""
+        forecast, scenario, columns = self.forecast, Scenario(), {"__funnel_cell": pl.Series(range(len(cells)))}
+        for number, (covariate, levels) in enumerate(zip(covariates, zip(*cells))):
+            columns[value := f"__funnel_level_{number}"] = pl.Series(levels)
+            codes = covariate.category.codes(levels) if covariate.category else {}
+            columns[code := f"__funnel_code_{number}"] = pl.Series([codes.get(level, 0) for level in levels])
+            scenario |= covariate.set_from(value, code)
+        touched = [one for one, (_, piece) in forecast.pieces.items() if set(inputs(piece.expression)) & set(scenario.changed)]
+        if segment not in self._bases:  # one set of covariates is varied throughout, so the rest is summed once
+            fixed = [one for one in forecast.pieces if one not in touched and forecast.model.point[one]]
+            parts = list(forecast.stream(self._part(segment, 2 * _SAMPLE_ROWS), [Scenario()], [WEIGHT], fixed))
+            weight = np.concatenate([as_numpy(extra[0]) for extra, _ in parts])
+            self._bases[segment] = weight, np.concatenate([forecast.indices(found[0]) for _, found in parts], 1)
+        weight, base = self._bases[segment]
+        rows = min(rows, len(weight))
+        figures = np.zeros((forecast.stages + 1, len(cells), rows))
+
+        def fill(chunk: tuple[list[pa.Array], list[Inputs]]) -> None:
+            (cell, place), (own,) = map(as_numpy, chunk[0]), chunk[1]
+            passing = forecast.chances.passing(base[:, place] + forecast.chances.indices(own.pieces, own.rows, intercepts=False))
+            figures[:-1, cell, place], figures[-1, cell, place] = passing, money.expected(forecast.amounts, own.amounts, passing)[0]
+
+        forecast.table.connection.register(name := unique_name(), Stream(pl.DataFrame(columns)))
+        try:
+            source = f"(FROM {self._part(segment, rows)}, {name})"
+            list(in_order(fill, forecast.stream(source, [scenario], ["__funnel_cell", PLACE], touched)))
+        finally:
+            forecast.table.connection.unregister(name)
+        return np.asarray((figures * weight[:rows]).sum(2).T / weight[:rows].sum())
+
+
+def interval(draws: Array) -> Array:
+    """The ends of a 95% interval over the first axis."""
+    return np.quantile(draws, [0.025, 0.975], axis=0)
