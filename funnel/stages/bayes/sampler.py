@@ -21,6 +21,8 @@ from funnel.stages.quadrature import Array
 EFFECTIVE_DRAWS = 100  # at the least, of every quantity; four times as many where draws are cheap
 R_HAT = 1.05
 PARETO_K = 0.7
+_MOST_BATCHES = 10  # of weighted draws
+_MOST_ROW_EVALUATIONS = 5e9  # before exact chains give up
 _ROUNDS = 10  # of refitting the surrogate
 _LARGE_TABLE = 200_000  # rows, from which a sample of the draws may show that none need be weighed
 
@@ -170,7 +172,7 @@ class Sampler:
             wanted = EFFECTIVE_DRAWS * (4 if self.cheap and len(parts) == 1 else 1)
             sample, shortfall = self._check(joined(parts), np.concatenate(logs), wanted)
             efficiency, shape = sample.diagnostics["weight_efficiency"], sample.diagnostics["pareto_k"]
-            hopeless = efficiency < 0.02 or (shape > PARETO_K and efficiency < 0.1 * len(parts)) or len(parts) > 10
+            hopeless = efficiency < 0.02 or (shape > PARETO_K and efficiency < 0.1 * len(parts)) or len(parts) >= _MOST_BATCHES
             if shortfall <= 1 or hopeless:
                 return sample, shortfall <= 1
             thin = max(thin, self._thinning(parts[-1], thin, efficiency) if shortfall > 2 else 0)
@@ -193,7 +195,7 @@ class Sampler:
             sample, shortfall = self._check(draws, np.zeros(len(draws)), EFFECTIVE_DRAWS)
             if shortfall <= 1:
                 return sample
-            if self.evaluations * max(self.design.rows, 5000) > 5e9:
+            if self.evaluations * max(self.design.rows, 5000) > _MOST_ROW_EVALUATIONS:
                 raise FitError(
                     f"The posterior did not settle: {sample.diagnostics['least_effective_draws']:.0f} effective draws, "
                     f"and R-hat {sample.diagnostics['r_hat']:.3f}. Name fewer terms, or use --kind independent."

@@ -1,0 +1,68 @@
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import funnel
+from funnel import FunnelError
+from funnel.tables import limits
+
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.glob("*.json")), ids=lambda path: path.stem)
+def test_models_of_every_released_format_open_whole_and_score_the_same(path, tmp_path):
+    """Never refresh these files: they stand for the models that users have saved."""
+    model, expected = funnel.load(path), pl.read_csv(SAVED / "scores.csv")
+    assert funnel.score(model, expected, no_rank=True)["score"].to_list() == pytest.approx(expected[path.stem].to_list(), abs=1e-9)
+    assert model.draws.height == len(json.loads(path.read_text())["parameter_draws"])
+
+
+def test_a_saved_model_is_the_fitted_one(model, leads, tmp_path):
+    model.save(tmp_path / "model.json")
+    loaded = funnel.load(tmp_path / "model.json")
+    assert loaded == model
+    assert funnel.score(loaded, leads).equals(funnel.score(model, leads))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("", "not a funnel model"), ('{"a": 1}', "not a funnel model"), ("[" * 10**5, "not a funnel"), ('{"format_version": 99}', "newer"), ('{"format_version": 1}', "damaged")],
+    ids=range(5),
+)
+def test_other_files_get_a_clear_error(content, message, tmp_path):
+    (tmp_path / "model.json").write_text(content)
+    with pytest.raises(FunnelError, match=message):
+        funnel.load(tmp_path / "model.json")
+
+
+def test_a_huge_file_is_refused_unread(monkeypatch):
+    monkeypatch.setattr(limits, "MODEL_BYTES", 100)
+    with pytest.raises(FunnelError, match="may have 100"):
+        funnel.load(next(SAVED.glob("*.json")))
+
+
+JUNK = st.sampled_from([None, -1, 0, 7, 1e300, "", "x'); DROP TABLE t; --", "a\0b", '"', [], {}, [[]], True])
+
+
+@settings(max_examples=250)
+@given(st.data())
+def test_a_tampered_model_scores_or_raises_our_error(tmp_path, data):
+    document = node = json.loads((SAVED / "v1_bayes_dependent.json").read_text())
+    while True:
+        key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
+        if not (isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 9))):
+            break
+        node = node[key]
+    node[key] = data.draw(JUNK)
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    try:
+        model = funnel.load(tmp_path / "model.json")
+        assert "model" in repr(model)
+        scores = funnel.score(model, pl.read_csv(SAVED / "scores.csv"), no_rank=True)
+    except FunnelError:
+        return
+    assert scores["score"].is_between(0, 1).all()
