@@ -27,14 +27,20 @@ def fits(design, rows):
 
 def designs():
     found = pl.concat(model.correlations for model in fits("three-stage-independent", 5_000))
-    report("W1.4: intervals that exclude 0", f"{((found['lower'] > 0) | (found['upper'] < 0)).sum()} of 60", "at most 3")
+    report(
+        "W1.4: intervals that exclude 0", f"{((found['lower'] > 0) | (found['upper'] < 0)).sum()} of 60", "at most 3"
+    )
     report("W1.4: mean absolute correlation", f"{found['estimate'].abs().mean():.3f}", "under 0.15")
 
     truth, models = DESIGNS["three-stage"], fits("three-stage", 10_000)
     terms = pl.concat(model.coefficients for model in models)
     lines = terms.filter(pl.col("term").str.contains(r"^x\d$"))
     acts = [term in truth.slopes[STAGES.index(stage)] for stage, term in lines.select("stage", "term").rows()]
-    report("W1.8: linear terms on the right side of 0.5", f"{((lines['inclusion'] > 0.5) == pl.Series(acts)).mean():.1%}", "95%")
+    report(
+        "W1.8: linear terms on the right side of 0.5",
+        f"{((lines['inclusion'] > 0.5) == pl.Series(acts)).mean():.1%}",
+        "95%",
+    )
     bends = terms.filter(pl.col("term").str.ends_with(")[1]"))
     report("W1.8: bends that enter", f"{(bends['inclusion'] > 0.5).mean():.1%}", "at most 2%")
     figures = np.array([model.correlations.select("estimate", "lower", "upper").to_numpy() for model in models])
@@ -47,7 +53,9 @@ def designs():
 def calibrated():
     for stages, rows, runs in ((2, 60, 300), (3, 400, 200)):
         for name, p_value in calibration(stages, rows, runs).items():
-            report(f"calibration, {stages} stages, {rows} rows, {runs} fits: {name}", f"p = {p_value:.3f}", "uniform ranks")
+            report(
+                f"calibration, {stages} stages, {rows} rows, {runs} fits: {name}", f"p = {p_value:.3f}", "uniform ranks"
+            )
 
 
 def folds(folder):
@@ -59,7 +67,9 @@ def folds(folder):
         data, losses = pl.read_csv(Path(folder, f"{name}.csv"), infer_schema_length=None), []
         for fold in range(5):
             held = np.arange(len(data)) % 5 == fold
-            scores = funnel.score(funnel.fit(data.filter(~held), stages, exclude=exclude), data.filter(held), no_rank=True)
+            scores = funnel.score(
+                funnel.fit(data.filter(~held), stages, exclude=exclude), data.filter(held), no_rank=True
+            )
             passed = data.filter(held)[stages[-1]].fill_null(0).to_numpy()
             losses += list(-np.log(np.where(passed, scores["score"], 1 - scores["score"])))
         report(f"{name}: out-of-fold log loss", f"{np.mean(losses):.5f}", f"best rival {best}")

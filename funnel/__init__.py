@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from funnel.targeting.evaluate import evaluate as evaluate
     from funnel.targeting.influence import influence as influence
     from funnel.targeting.overlap import overlap as overlap
-    from funnel.targeting.target import target as target
     from funnel.targeting.score import score as score
+    from funnel.targeting.target import target as target
 
 # Imported on first use, so that the command starts at once.
 _HOMES = {

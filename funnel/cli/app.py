@@ -9,7 +9,19 @@ import typer
 from funnel.cli.messages import say
 from funnel.errors import FunnelError
 
-COMMANDS = ("demo", "check", "fit", "show", "score", "evaluate", "compare", "overlap", "target", "influence", "simulate")
+COMMANDS = (
+    "demo",
+    "check",
+    "fit",
+    "show",
+    "score",
+    "evaluate",
+    "compare",
+    "overlap",
+    "target",
+    "influence",
+    "simulate",
+)
 
 app = typer.Typer(
     help="Fit a marketing funnel, and decide whom to contact. Start with `funnel demo`.",

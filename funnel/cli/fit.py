@@ -18,4 +18,8 @@ OWN = {
 def command(data: Data = None, **options: Any) -> None:
     """Fit a model of the funnel."""
     print_call("fit", data, omit=("notices",), **options)
-    say(f"Saved {options['output']}." if "output" in options else "The model is not saved; add -o model.json to keep it.")
+    say(
+        f"Saved {options['output']}."
+        if "output" in options
+        else "The model is not saved; add -o model.json to keep it."
+    )

@@ -22,7 +22,10 @@ def switch(flag: str, description: str) -> Any:
 
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model file from `funnel fit`.")]
 Data = Annotated[
-    str | None, typer.Argument(metavar="DATA", help="A CSV, Parquet, JSON Lines, xlsx or DuckDB file, or a glob.", show_default=False)
+    str | None,
+    typer.Argument(
+        metavar="DATA", help="A CSV, Parquet, JSON Lines, xlsx or DuckDB file, or a glob.", show_default=False
+    ),
 ]
 
 SOURCE = {
@@ -66,7 +69,9 @@ MONEY = {
 DEPTHS = {"top": many("N|P%", "A depth at which to compare lists.")}
 VARY = {"vary": many("COL[=LEVELS]", "A covariate to choose: from its usual range, from LOW:HIGH, or from a,b,c.")}
 WRITING = {
-    "output": one("FILE", "Write to a .csv, .tsv, .parquet, .jsonl, .json or .xlsx file; - is CSV on stdout.", "--output", "-o"),
+    "output": one(
+        "FILE", "Write to a .csv, .tsv, .parquet, .jsonl, .json or .xlsx file; - is CSV on stdout.", "--output", "-o"
+    ),
     "into": one("TABLE", "Write to a table in the input's database, or in --database."),
     "database": one("FILE", "The DuckDB file for --into."),
     "replace": switch("--replace", "Replace the table if it exists."),
@@ -84,7 +89,10 @@ def with_options(*groups: dict[str, Any]) -> Callable[[Callable[..., None]], Cal
             command(**{name: value for name, value in given.items() if value is not None})
 
         own = [one for one in inspect.signature(command).parameters.values() if one.kind is not one.VAR_KEYWORD]
-        extra = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in added.items()]
+        extra = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in added.items()
+        ]
         run.__signature__ = inspect.Signature([*own, *extra])  # type: ignore[attr-defined]
         run.__annotations__ = {one.name: one.annotation for one in (*own, *extra)}
         return run

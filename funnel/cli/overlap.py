@@ -5,7 +5,9 @@ import typer
 from funnel.cli.options import DEPTHS, FORMAT, SOURCE, many, one, with_options
 from funnel.cli.printing import print_call
 
-Lists = Annotated[list[str], typer.Argument(metavar="LISTS", help="Two or more lists or scored tables: files, or FILE:TABLE.")]
+Lists = Annotated[
+    list[str], typer.Argument(metavar="LISTS", help="Two or more lists or scored tables: files, or FILE:TABLE.")
+]
 OWN = {
     "id": many("COL", "The column that identifies a row. Default: the first list's."),
     "order": one("COL", "The column that ranks the lists, highest first. Default: as `funnel score` ranks."),

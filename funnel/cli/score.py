@@ -1,6 +1,19 @@
 from typing import Any
 
-from funnel.cli.options import FORMAT, GOAL, MONEY, OUTCOMES, SOURCE, WRITING, Data, ModelFile, many, one, switch, with_options
+from funnel.cli.options import (
+    FORMAT,
+    GOAL,
+    MONEY,
+    OUTCOMES,
+    SOURCE,
+    WRITING,
+    Data,
+    ModelFile,
+    many,
+    one,
+    switch,
+    with_options,
+)
 from funnel.cli.printing import print_rows
 
 LIST = {

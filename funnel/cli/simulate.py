@@ -13,6 +13,8 @@ OWN = {
 
 
 @with_options(OWN, SEED, WRITING, FORMAT)
-def command(design: Annotated[str, typer.Argument(help="two-stage, three-stage or three-stage-independent.")], **options: Any) -> None:
+def command(
+    design: Annotated[str, typer.Argument(help="two-stage, three-stage or three-stage-independent.")], **options: Any
+) -> None:
     """Draw data from one of Wachtel & Otter's designs."""
     print_rows("simulate", design, **options)

@@ -16,7 +16,9 @@ def as_html(sections: Sequence[Section]) -> str:
         if rows:
             sides = ["right" if is_figure else "left" for _, is_figure in header]
             lines = [
-                "<tr>" + "".join(f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>' for cell, side in zip(row, sides)) + "</tr>"
+                "<tr>"
+                + "".join(f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>' for cell, side in zip(row, sides))
+                + "</tr>"
                 for tag, row in (("th", [name for name, _ in header]), *(("td", row) for row in rows))
             ]
             parts.append(f"<table><thead>{lines[0]}</thead><tbody>{''.join(lines[1:])}</tbody></table>")

@@ -36,7 +36,9 @@ def as_text(sections: Sequence[Section]) -> str:
         lines = _table(header, rows, width) if rows else []
         bullet = "- " if section.title and not rows else ""
         for line in section.lines:
-            lines += textwrap.wrap(plain(line), width, initial_indent=bullet, subsequent_indent=" " * len(bullet), break_on_hyphens=False)
+            lines += textwrap.wrap(
+                plain(line), width, initial_indent=bullet, subsequent_indent=" " * len(bullet), break_on_hyphens=False
+            )
         lines += section.code
         if lines:
             parts.append("\n".join([plain(section.title), *lines] if section.title else lines))

@@ -59,7 +59,7 @@ def from_angles(angles: Array) -> Array:
 
 
 def angle_derivatives(angles: Array) -> tuple[Array, Array, Array]:
-    """The correlations, their Jacobian (angle, pair) by complex steps, and (angle, angle, pair) by differences of that."""
+    """The correlations, their Jacobian (angle, pair) by complex steps, and its differences (angle, angle, pair)."""
     count, step = len(angles), 1e-6
     shifts = np.concatenate([np.zeros((1, count)), step * np.eye(count), -step * np.eye(count)])
     values = from_angles(angles + shifts[:, None] + 1e-20j * np.eye(count))

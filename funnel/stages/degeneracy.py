@@ -60,7 +60,9 @@ def full_rank(design: Design, equations: Sequence[Equation], notices: list[str])
         if dropped:
             notices.append(f"{equation.stage}: other terms already account for {listed(names[i] for i in dropped)}.")
         gone = {names[i] for i in dropped}
-        kept = (restate(term, pieces=tuple(one for one in term.pieces if one.name not in gone)) for term in equation.terms)
+        kept = (
+            restate(term, pieces=tuple(one for one in term.pieces if one.name not in gone)) for term in equation.terms
+        )
         reduced.append(restate(equation, terms=tuple(term for term in kept if term.pieces)))
         features.append(np.delete(own, dropped))
     raise_together(problems, FitError)
@@ -86,7 +88,9 @@ def check_separation(design: Design, equations: Sequence[Equation], step: Array)
             sizes = np.abs(direction[1:])
             names = [equation.names[i + 1] for i in np.argsort(-sizes) if sizes[i] > 0.05 * sizes.max()]
             problems.append(
-                f"At stage '{equation.stage}' there is separation: {listed(names)} predicts some rows' outcome perfectly, "
-                "so its estimate would be infinite. Take it out of the formula or --exclude its column, or use --method bayes."
+                f"At stage '{equation.stage}' there is separation: "
+                f"{listed(names)} predicts some rows' outcome perfectly, "
+                "so its estimate would be infinite. Take it out of the formula or --exclude its column, "
+                "or use --method bayes."
             )
     raise_together(problems, FitError)

@@ -162,7 +162,9 @@ def load_design(training: Training, equations: Sequence[Equation]) -> tuple[Desi
         return restate(piece, mean=float(centre[feature]), spread=float(np.nan_to_num(scale[feature], posinf=0)))
 
     return Design(blocks, tuple(features), centre, scale, largest), [
-        restate(equation, terms=tuple(restate(term, pieces=tuple(map(averaged, term.pieces))) for term in equation.terms))
+        restate(
+            equation, terms=tuple(restate(term, pieces=tuple(map(averaged, term.pieces))) for term in equation.terms)
+        )
         for equation in equations
     ]
 
@@ -174,9 +176,16 @@ def _read(training: Training, expressions: Sequence[Expression], widths: Sequenc
     if cluster:
         level = level_sql(table, table.column(cluster))
         if table.rows(f"SELECT 1 FROM {table.source} WHERE {level} IS NULL LIMIT 1"):
-            raise DataError(f"--cluster {cluster} has {table.example(f'{level} IS NULL', level)}. Fill it in, or use --where.")
+            raise DataError(
+                f"--cluster {cluster} has {table.example(f'{level} IS NULL', level)}. Fill it in, or use --where."
+            )
         carried = [f"CAST(hash({level}) >> 1 AS BIGINT) AS cluster"]
-    selected = ["progress", *map(to_sql, expressions), *["weight"] * bool(outcomes.weight), *["cluster"] * bool(cluster)]
+    selected = [
+        "progress",
+        *map(to_sql, expressions),
+        *["weight"] * bool(outcomes.weight),
+        *["cluster"] * bool(cluster),
+    ]
     query = f"SELECT {', '.join(selected)} FROM {training_source(table, outcomes, training.readings, carried)}"
     standing_in = np.array(outcomes.end_to_end_weights()) if training.request.collapsed else None
     for batch in table.batches(query, len(selected)):
@@ -233,7 +242,9 @@ def _standardise(blocks: Sequence[Block | _Spilled], width: int) -> tuple[Array,
     return centre, scale, largest
 
 
-def _culprits(training: Training, equations: Sequence[Equation], features: Sequence[np.ndarray], bad: np.ndarray) -> list[str]:
+def _culprits(
+    training: Training, equations: Sequence[Equation], features: Sequence[np.ndarray], bad: np.ndarray
+) -> list[str]:
     assert training.outcomes
     stage = next(stage for stage, own in enumerate(features) if bad[own].any())
     pieces = [piece for piece, feature in zip(equations[stage].pieces, features[stage][1:]) if bad[feature]]

@@ -104,7 +104,9 @@ def fit_training(training: Training, method: Method) -> Model:
     for notice in (*notices[told:], *estimates.cautions):
         log.warning(notice)
     used = {key for equation in estimates.equations for piece in equation.pieces for key in inputs(piece.expression)}
-    errors = f"clustered by {request.cluster}" if request.cluster else "robust" if method.robust else "observed information"
+    errors = (
+        f"clustered by {request.cluster}" if request.cluster else "robust" if method.robust else "observed information"
+    )
     return Model(
         kind=method.kind,  # type: ignore[arg-type]
         method=method.name,  # type: ignore[arg-type]

@@ -74,7 +74,8 @@ class Likelihood:
         ]
 
     def value(self, block: Block) -> Array:
-        return sum(block.weighted(orthant.log_probability(limits)).sum(-1) for _, orthant, limits in self._factors(block))  # type: ignore[no-any-return]
+        logs = [orthant.log_probability(limits) for _, orthant, limits in self._factors(block)]
+        return np.sum([block.weighted(own).sum(-1) for own in logs], 0)
 
     def sums(self, block: Block) -> Sums:
         value, lowest = 0.0, 0.0

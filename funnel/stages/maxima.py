@@ -37,7 +37,9 @@ class Surface:
             return sums
         sums.gradient[:size] -= self.ridge * coefficients
         sums.hessian[range(size), range(size)] -= self.ridge
-        return Sums(sums.value - self.ridge / 2 * coefficients @ coefficients, sums.gradient, sums.hessian, sums.lowest)
+        return Sums(
+            sums.value - self.ridge / 2 * float(coefficients @ coefficients), sums.gradient, sums.hessian, sums.lowest
+        )
 
     def climb(self, point: Array, tolerance: float) -> Summit:
         return climb(self, point, tolerance, self.leverage)
@@ -86,12 +88,11 @@ class Search:
         """The least share of a selection effect's variance that a later stage's other inputs leave unexplained."""
         coefficients, least = self.design.dense(independent), 1.0
         for stage in range(1, self.design.stages):
-            gram = 0.0
+            gram = np.zeros(())
             for block in (one for one in self.small.blocks if isinstance(one, Block) and one.depth > stage):
                 effects = mills(coefficients[:stage, : len(block.x)] @ block.x)
                 inputs = np.concatenate([block.take(self.design.features[stage]), effects])
                 gram = gram + block.weighted(inputs) @ inputs.T
-            assert isinstance(gram, np.ndarray)
             spread = (gram.diagonal() - gram[0] ** 2 / gram[0, 0])[-stage:]
             alone = 1 / np.linalg.inv(gram + 1e-9 * gram[0, 0] * np.eye(len(gram))).diagonal()[-stage:]
             least = min(least, (alone / np.maximum(spread, 1e-4 * gram[0, 0])).min())

@@ -1,6 +1,7 @@
 """Maximum likelihood: estimates, their standard errors, and marks on what the data leave open."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from scipy.special import chdtrc, ndtri
@@ -101,8 +102,8 @@ def _outer_gradients(design: Design, coefficients: Array, correlations: Array, j
 
     keys = [stored.load().cluster for stored in design.blocks]
     if keys[0] is None:
-        return sum(block.weighted(rows) @ rows.T for block, rows in design.map(gradients))  # type: ignore[no-any-return]
-    clusters = np.unique(np.concatenate(keys))  # type: ignore[arg-type]
+        return reduce(np.add, (block.weighted(rows) @ rows.T for block, rows in design.map(gradients)))
+    clusters: np.ndarray = np.unique(np.concatenate(keys))  # type: ignore[arg-type]
     if len(clusters) < 2:
         raise FitError("--cluster needs a column with at least two different values.")
     sums = np.zeros((likelihood.size, len(clusters)))

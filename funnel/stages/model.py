@@ -92,7 +92,9 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
     @cached_property
     def links(self) -> "pl.DataFrame":
         """The posterior of the links λ, with the columns of `correlations`. Empty for maximum likelihood."""
-        return _frame(["stage", "earlier_stage"], self.pairs if self.link_summary else [], self.link_summary or self.summary, 0)
+        return _frame(
+            ["stage", "earlier_stage"], self.pairs if self.link_summary else [], self.link_summary or self.summary, 0
+        )
 
     @cached_property
     def draws(self) -> "pl.DataFrame":
@@ -120,7 +122,10 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
 
     def sections(self) -> list[Section]:
         method = {"bayes": "adaptively parsimonious posterior", "ml": "maximum likelihood", "true": "true parameters"}
-        facts = [f"{self.kind.capitalize()} model of {' > '.join(self.stages)}: {method.get(self.method, 'saturated posterior')}."]
+        facts = [
+            f"{self.kind.capitalize()} model of {' > '.join(self.stages)}: "
+            f"{method.get(self.method, 'saturated posterior')}."
+        ]
         if self.log_likelihood is not None:
             errors = f" Standard errors: {self.standard_errors}." if self.standard_errors else ""
             facts.append(f"Log-likelihood {self.log_likelihood:.4f}.{errors}")
@@ -152,4 +157,6 @@ def _frame(keys: list[str], names: list[tuple[str, str]], summary: Summary, star
 
     labels = [pl.Series(key, [name[i] for name in names], pl.String) for i, key in enumerate(keys)]
     figures = msgspec.structs.asdict(summary).items()
-    return pl.DataFrame(labels + [pl.Series(key, values[start : start + len(names)], pl.Float64) for key, values in figures])
+    return pl.DataFrame(
+        labels + [pl.Series(key, values[start : start + len(names)], pl.Float64) for key, values in figures]
+    )

@@ -27,9 +27,13 @@ def load(path: str | Path) -> Model:
     try:
         version = msgspec.json.decode(content, type=_Header).format_version
     except (ValueError, RecursionError) as error:
-        raise ModelFileError(f"{path} is not a funnel model, or is damaged: {error}. `funnel fit -o` writes one.") from error
+        raise ModelFileError(
+            f"{path} is not a funnel model, or is damaged: {error}. `funnel fit -o` writes one."
+        ) from error
     if version > FORMAT_VERSION:
-        raise ModelFileError(f"{path} has format {version}, from a newer funnel; this one reads up to {FORMAT_VERSION}. Upgrade it.")
+        raise ModelFileError(
+            f"{path} has format {version}, from a newer funnel; this one reads up to {FORMAT_VERSION}. Upgrade it."
+        )
     try:
         model = msgspec.json.decode(content, type=Model)
         _verify(model)
@@ -65,6 +69,7 @@ def _verify(model: Model) -> None:
     require([equation.stage for equation in model.equations] == modelled, "its equations don't match its stages")
     require(model.kind != "dependent" or len(stages) <= limits.DEPENDENT_STAGES, "it has too many dependent stages")
     require(len(model.tallies) in (0, len(stages)), "its counts don't match its stages")
+    require(all(0 <= count < 1e18 for tally in model.tallies for count in tally), "its counts are impossible")
     keys = {column.key for column in model.columns}
     require(len({*map(fold, keys)}) == len(model.columns), "it lists a column twice")
     require(all(0 <= column.known_after < len(stages) for column in model.columns), "a column names no stage")
@@ -74,8 +79,13 @@ def _verify(model: Model) -> None:
         for piece in equation.pieces:
             require(sum(1 for _ in walk(piece.expression)) <= 4 * limits.EXPRESSION_SIZE, f"{piece.name} is too long")
             clamped = (node.of for node in walk(piece.expression) if isinstance(node, Clamp))
-            require(not any(isinstance(node, Clamp) for one in clamped for node in walk(one)), f"{piece.name} is malformed")
-            require(all(node.codes for node in walk(piece.expression) if isinstance(node, Level)), f"{piece.name} has no level")
+            require(
+                not any(isinstance(node, Clamp) for one in clamped for node in walk(one)), f"{piece.name} is malformed"
+            )
+            require(
+                all(node.codes for node in walk(piece.expression) if isinstance(node, Level)),
+                f"{piece.name} has no level",
+            )
             require(keys.issuperset(inputs(piece.expression)), f"{piece.name} reads an unknown column")
     size = model.spans[-1].stop + len(model.pairs)
     vectors = [model.point, *model.parameter_draws]
@@ -86,4 +96,6 @@ def _verify(model: Model) -> None:
     parameters = np.array(vectors)
     require(np.abs(parameters).max() < 1e150, "a parameter is too large")
     lowest = np.linalg.eigvalsh(model.correlation_matrix(parameters)).min()
-    require(lowest > -1e-15 and (np.abs(parameters[:, model.spans[-1].stop :]) < 1).all(), "its correlations are impossible")
+    require(
+        lowest > -1e-15 and (np.abs(parameters[:, model.spans[-1].stop :]) < 1).all(), "its correlations are impossible"
+    )

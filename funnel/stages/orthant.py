@@ -134,7 +134,10 @@ def propagate(limits: Array, correlation: Array, sweeps: int = 6) -> tuple[Array
         kept = np.where(standard < -100, np.minimum(standard, -100) ** -2.0, 1 - ratio * (ratio + standard))
         new_variance = open_variance * np.maximum(kept, 1e-6)
         new_mean = open_mean - np.sqrt(open_variance) * ratio
-        precision[i], shift[i] = 1 / new_variance - 1 / open_variance, new_mean / new_variance - open_mean / open_variance
+        precision[i], shift[i] = (
+            1 / new_variance - 1 / open_variance,
+            new_mean / new_variance - open_mean / open_variance,
+        )
         # `total` is the log integral of the prior times all factors; `scale` makes each factor's mass the true one.
         partition = _log_partition(new_mean, new_variance)
         total += partition - _log_partition(centre, variance)

@@ -29,7 +29,7 @@ def _controller() -> Any:
 
 
 def single_blas() -> AbstractContextManager[Any]:
-    return _controller().limit(limits=1, user_api="blas")  # type: ignore[no-any-return]
+    return _controller().limit(limits=1, user_api="blas")
 
 
 def in_order(work: Callable[[Item], Outcome], items: Iterable[Item], threaded: bool = True) -> Iterator[Outcome]:

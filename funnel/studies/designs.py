@@ -34,12 +34,17 @@ class Design:
     def draw(self, rows: int, seed: int) -> pl.DataFrame:
         random = np.random.default_rng(seed)
         x = dict(zip(self.covariates, self.spread * random.standard_normal((len(self.covariates), rows))))
-        indices = [start + sum(slope * x[name] for name, slope in own.items()) for start, own in zip(self.intercepts, self.slopes)]
+        indices = [
+            start + sum(slope * x[name] for name, slope in own.items())
+            for start, own in zip(self.intercepts, self.slopes)
+        ]
         outcomes = passes(np.array(indices), self.correlations, random)
         return pl.DataFrame(x | {f"y{stage}": passed for stage, passed in enumerate(outcomes, 1)})
 
     def true_model(self) -> Model:
-        point = [one for start, own in zip(self.intercepts, self.slopes) for one in (start, *own.values())] + list(self.correlations)
+        point = [one for start, own in zip(self.intercepts, self.slopes) for one in (start, *own.values())] + list(
+            self.correlations
+        )
         equations = tuple(
             Equation(f"y{stage}", tuple(Term(name, (Piece(name, Value(name)),)) for name in own))
             for stage, own in enumerate(self.slopes, 1)
@@ -59,7 +64,9 @@ class Design:
 _EIGHT = tuple(f"x{number}" for number in range(1, 9))
 DESIGNS = {
     # Equation W3-2
-    "two-stage": Design(("x1", "x2", "x12"), 2.0, (-0.4, -0.1), ({"x1": 0.5, "x12": 0.4}, {"x2": 0.6, "x12": 0.4}), (0.5,)),
+    "two-stage": Design(
+        ("x1", "x2", "x12"), 2.0, (-0.4, -0.1), ({"x1": 0.5, "x12": 0.4}, {"x2": 0.6, "x12": 0.4}), (0.5,)
+    ),
     # Tables W1.7 and W1.8
     "three-stage": Design(
         _EIGHT,

@@ -25,7 +25,7 @@ def simulate(
     database: str | Path | None = None,
     replace: bool = False,
 ) -> pl.DataFrame:
-    """Draw from `two-stage`, `three-stage` or `three-stage-independent`. `true_model` is a path to save the truth to."""
+    """Draw from `two-stage`, `three-stage` or `three-stage-independent`. `true_model` is where to save the truth."""
     design = find(design, list(DESIGNS), "design")
     chosen, destination = DESIGNS[design], Destination(output, into, database, replace)
     if design != "two-stage":

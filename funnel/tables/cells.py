@@ -16,13 +16,16 @@ _NUMBER_GAPS = (*GAPS, "none", "-", "–", "—", ".", "?")
 _SPACE = "[ \u00a0\u202f]"
 _CURRENCY = r"(?:(?:US|R|A|C|NZ|HK)?\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|ZAR|INR|SEK|NOK|DKK|PLN|BRL|kr|zł)"
 DATE = (
-    r"(?:\d{1,4}[-/. ]+(?:\d{1,2}|MONTH)[-/., ]+\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d|MONTH[-. ]+\d\d?(?:st|nd|rd|th)?[-, ]+\d{2,4})"
+    r"(?:\d{1,4}[-/. ]+(?:\d{1,2}|MONTH)[-/., ]+\d{2,4}|\d{4}[-/.]\d\d?[-/.]\d"
+    r"|MONTH[-. ]+\d\d?(?:st|nd|rd|th)?[-, ]+\d{2,4})"
     r"(?:[ t,]+\d\d?:\d\d.*)?"
 ).replace("MONTH", "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*")
 
 
 def _spelling(decimal: str, thousands: str) -> str:
-    grouped = rf"[1-9]\d{{0,2}}(?:(?:[{thousands}'’]|{_SPACE})\d{{3}})+|[1-9]\d?(?:[{thousands}]\d\d)+[{thousands}]\d{{3}}"
+    grouped = (
+        rf"[1-9]\d{{0,2}}(?:(?:[{thousands}'’]|{_SPACE})\d{{3}})+|[1-9]\d?(?:[{thousands}]\d\d)+[{thousands}]\d{{3}}"
+    )
     digits = rf"(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
     amount = rf"(?:{_CURRENCY}{_SPACE}*[-−]?)?{digits}(?:{_SPACE}*(?:%|{_CURRENCY}))?"
     return rf"[-+−]?{amount}|{amount}-|{_CURRENCY}?\({amount}\)|[-+]?(?i:inf|infinity)"
@@ -67,22 +70,29 @@ def _inspect_plain(table: Table, columns: Sequence[str]) -> None:
         if any(value and value.lower() not in _NUMBER_GAPS and re.search(r"[^-+.\deE ]", value) for value in values)
     }
     likely = [column for column in columns if column not in worded]
-    counts = [
-        f"[count(CASE WHEN try_cast({cell} AS DOUBLE) IS NULL OR contains({cell}, '_') THEN "
-        f"CASE WHEN {cell} IS NOT NULL AND NOT {is_gap(table, column, _NUMBER_GAPS)} THEN 1 END END), "
-        f"count(CASE WHEN {cell} >= '00' AND {cell} < '0:' OR strlen({cell}) > 15 AND {cell} SIMILAR TO '[0-9]+' THEN 1 END), "
-        f"count(CASE WHEN contains({cell}, '.') THEN 1 END), count(CASE WHEN {cell} LIKE '%.___' THEN 1 END), "
-        f"count(CASE WHEN {cell} >= '+' AND {cell} < ':' THEN 1 END), count(CASE WHEN {cell} LIKE '%e%' OR {cell} LIKE '%E%' THEN 1 END)]"
-        for column in likely
-        for cell in [table.text(column)]
-    ]
+    counts = [_plain_tallies(table, column) for column in likely]
     found = dict(zip(likely, table.rows(f"SELECT {', '.join(counts)} FROM {table.source}")[0])) if likely else {}
     for column in columns:
-        odd, codes, dotted, thousandths, digits, exponents = found.get(column, [1] * 6)
+        odd, codes, dotted, thousandths, digits, exponents = (count or 0 for count in found.get(column, [1] * 6))
         if odd or not digits or 0 < dotted == thousandths:
             table.cells[column] = _inspect_closely(table, column)
         else:
             table.cells[column] = Cells("code" if codes and not dotted else "number", whole=not (dotted or exponents))
+
+
+def _plain_tallies(table: Table, column: str) -> str:
+    """SQL for how many cells are odd, codes, dotted, in thousandths, digits, and exponents."""
+    cell = table.text(column)
+    no_cast = f"try_cast({cell} AS DOUBLE) IS NULL OR contains({cell}, '_')"
+    conditions = [
+        f"CASE WHEN {no_cast} THEN NOT {is_gap(table, column, _NUMBER_GAPS)} END",
+        f"{cell} BETWEEN '00' AND '09~' OR strlen({cell}) > 15 AND NOT contains({cell}, '.')",
+        f"contains({cell}, '.')",
+        f"{cell} LIKE '%.___'",
+        f"{cell} BETWEEN '+' AND '9~'",
+        f"contains({cell}, 'e') OR contains({cell}, 'E')",
+    ]
+    return f"[{', '.join(f'count_if({condition})' for condition in conditions)}]"
 
 
 def _inspect_closely(table: Table, column: str) -> Cells:
@@ -140,7 +150,10 @@ def number(table: Table, column: str, seen: tuple[float, float] | None = None, r
         value = quoted if kind == "DOUBLE" else f"CAST({quoted} AS DOUBLE)"
         return f"nullif({value}, 'nan')" if kind in ("DOUBLE", "FLOAT") else value
     if table.storage(column) != "text":
-        raise DataError(f"Column '{column}' holds {'dates' if found.kind == 'date' else 'no numbers'}. Derive a number with --query.")
+        raise DataError(
+            f"Column '{column}' holds {'dates' if found.kind == 'date' else 'no numbers'}. "
+            "Derive a number with --query."
+        )
     if found.kind == "boolean":
         word = f"lower({trimmed(table, column)})"
         return f"CASE WHEN {word} IN ({sql.texts(YES)}) THEN 1e0 WHEN {word} IN ({sql.texts(NO)}) THEN 0e0 END"
@@ -168,7 +181,8 @@ def _decimal_mark(table: Table, column: str, seen: tuple[float, float] | None) -
     if seen:
         slack = (seen[1] - seen[0]) / 2
         inside = [
-            f"bool_and({_spelt(table, column, mark)} BETWEEN {sql.number(seen[0] - slack if seen[0] <= 0 else seen[0] / 10)} "
+            f"bool_and({_spelt(table, column, mark)} BETWEEN "
+            f"{sql.number(seen[0] - slack if seen[0] <= 0 else seen[0] / 10)} "
             f"AND {sql.number(seen[1] + slack)})"
             for mark in ".,"
         ]
@@ -178,7 +192,9 @@ def _decimal_mark(table: Table, column: str, seen: tuple[float, float] | None) -
     if len(marks := _marks_elsewhere(table)) == 1:
         return marks.pop()
     cell = table.text(column)
-    dots, dollars = table.rows(f"SELECT bool_or(contains({cell}, '.')), bool_or({cell} SIMILAR TO '-?[$£].*') FROM {table.source}")[0]
+    dots, dollars = table.rows(
+        f"SELECT bool_or(contains({cell}, '.')), bool_or({cell} SIMILAR TO '-?[$£].*') FROM {table.source}"
+    )[0]
     if not marks and (dollars or (table.separator == "," and not dots)):
         return "."
     example = table.example(f"regexp_matches({cell}, '\\d[.,]')", cell)

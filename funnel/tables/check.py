@@ -13,7 +13,7 @@ from funnel.tables.options import Names, TrainingOptions, split_options
 from funnel.tables.outcomes import Outcomes
 from funnel.tables.sources import open_table
 from funnel.tables.survey import usable_rows
-from funnel.tables.terms import Call, Arithmetic, walk
+from funnel.tables.terms import Arithmetic, Call, walk
 from funnel.tables.training import Training, prepare
 
 
@@ -46,7 +46,11 @@ def check(data: Any = None, stages: Names = None, **options: Unpack[TrainingOpti
     with open_table(data, **source) as table:
         training = prepare(table, request)
         outcomes = training.outcomes
-        counts = counts_frame([stage.name for stage in outcomes.stages], outcomes.tallies()) if outcomes else counts_frame([], [])
+        counts = (
+            counts_frame([stage.name for stage in outcomes.stages], outcomes.tallies())
+            if outcomes
+            else counts_frame([], [])
+        )
         problems = training.problems + _undefined_terms(training)
         return Check(counts, _periods(training), _columns(training), tuple(problems), tuple(training.notices))
 
@@ -76,9 +80,13 @@ def _columns(training: Training) -> pl.DataFrame:
     for column in training.table.columns:
         role = training.roles.get(column)
         if role is None:
-            rows.append((column, "left out" if column in training.left_out else "unused", training.left_out.get(column)))
+            rows.append(
+                (column, "left out" if column in training.left_out else "unused", training.left_out.get(column))
+            )
         else:
-            rows.append((column, "covariate", role) if role.startswith(("number", "category")) else (column, role, None))
+            rows.append(
+                (column, "covariate", role) if role.startswith(("number", "category")) else (column, role, None)
+            )
     return pl.DataFrame(rows, dict.fromkeys(["column", "role", "detail"], pl.String), orient="row")
 
 
@@ -88,14 +96,21 @@ def _periods(training: Training) -> pl.DataFrame:
         return counts_frame([], []).select(pl.lit(None, pl.Date).alias("period"), pl.all())
     start = dates.timestamp(table, table.column(entered))
     (span,) = table.rows(f"SELECT date_diff('day', min({start}), max({start})) FROM {table.source}")[0]
-    unit = next(unit for unit, most in (("week", 84), ("month", 800), ("quarter", 2000), ("year", span)) if span <= most)
+    unit = next(
+        unit for unit, most in (("week", 84), ("month", 800), ("quarter", 2000), ("year", span)) if span <= most
+    )
     totals: dict[Any, dict[int, float]] = {}
-    query = f"SELECT date_trunc('{unit}', {start})::DATE, {outcomes.progress}, sum({outcomes.weight or 1}) FROM {table.source}"
+    query = (
+        f"SELECT date_trunc('{unit}', {start})::DATE, {outcomes.progress}, "
+        f"sum({outcomes.weight or 1}) FROM {table.source}"
+    )
     for period, progress, total in table.rows(f"{query} GROUP BY ALL ORDER BY ALL"):
         totals.setdefault(period, {})[progress] = total
     names = [stage.name for stage in outcomes.stages]
     frames = [
-        counts_frame(names, Outcomes(outcomes.stages, "", None, own, 0, ()).tallies()).select(pl.lit(period).alias("period"), pl.all())
+        counts_frame(names, Outcomes(outcomes.stages, "", None, own, 0, ()).tallies()).select(
+            pl.lit(period).alias("period"), pl.all()
+        )
         for period, own in totals.items()
     ]
     return pl.concat(frames, how="vertical_relaxed")

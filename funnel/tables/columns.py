@@ -55,7 +55,9 @@ class Category(Struct, frozen=True, tag="category", forbid_unknown_fields=True, 
             is_boolean = all(key in (*cells.YES, *cells.NO, MISSING) for key in exact)
             meanings = Counter(_meaning(key, is_boolean) for key in exact)
             loose = {meant: code for key, code in exact.items() if meanings[meant := _meaning(key, is_boolean)] == 1}
-            found |= {one: loose.get(_meaning(level_key(one), is_boolean)) for one, code in found.items() if code is None}
+            found |= {
+                one: loose.get(_meaning(level_key(one), is_boolean)) for one, code in found.items() if code is None
+            }
         return found
 
 
@@ -159,15 +161,20 @@ def not_finite(table: Table, readings: Mapping[str, str], pieces: Sequence[Piece
     for start in range(0, len(pieces), 50):
         chunk = pieces[start : start + 50]
         tests = [f"FILTER (NOT abs({to_sql(piece.expression)}) < 1e150)" for piece in chunk]
-        found = table.rows(f"SELECT {', '.join(f'[count(*) {test}, min({ROW}) {test}]' for test in tests)} FROM {source}")
+        found = table.rows(
+            f"SELECT {', '.join(f'[count(*) {test}, min({ROW}) {test}]' for test in tests)} FROM {source}"
+        )
         for piece, (count, row) in zip(chunk, found[0]):
             keys = tuple(key for key in inputs(piece.expression) if key.startswith("n:"))
             if count and keys not in problems and len(problems) < 5:
                 values = table.rows(f"SELECT {', '.join(map(sql.name, keys))} FROM {source} WHERE {ROW} = {row}")[0]
                 cause = " and ".join(f"column '{key[2:]}' is {value}" for key, value in zip(keys, values))
-                advice = "Use log1p, or leave" if "log(" in piece.name and 0 in values else "Correct the values, or leave"
+                advice = (
+                    "Use log1p, or leave" if "log(" in piece.name and 0 in values else "Correct the values, or leave"
+                )
                 problems[keys] = (
-                    f"The term {piece.name} is infinite, undefined or too large in {count:,} rows: in row {row:,}, {cause}. "
+                    f"The term {piece.name} is infinite, undefined or too large in {count:,} rows: "
+                    f"in row {row:,}, {cause}. "
                     f"{advice} those rows out with --where."
                 )
     return list(problems.values())

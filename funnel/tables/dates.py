@@ -61,7 +61,9 @@ def timestamp(table: Table, column: str) -> str:
                 "Say which with --date-order dmy or --date-order mdy."
             )
     failures = {order: f"NOT {gap} AND {readings[order]} IS NULL" for order in orders[:1] or readings}
-    counts = table.rows(f"SELECT {', '.join(f'count(*) FILTER ({one})' for one in failures.values())} FROM {table.source}")[0]
+    counts = table.rows(
+        f"SELECT {', '.join(f'count(*) FILTER ({one})' for one in failures.values())} FROM {table.source}"
+    )[0]
     failed, order = min(zip(counts, failures))
     if failed:
         raise DataError(

@@ -125,4 +125,6 @@ def _even_rows(
             else:
                 yield (row + [""] * len(header))[: len(header)]
     except csv.Error as error:
-        raise DataError(f"{path}, from line {max(line, position + 1) + 1:,}: a quote is not closed ({error}).") from error
+        raise DataError(
+            f"{path}, from line {max(line, position + 1) + 1:,}: a quote is not closed ({error})."
+        ) from error

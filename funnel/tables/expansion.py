@@ -49,7 +49,7 @@ class Expander:
     _curves: dict[Factor, tuple[Piece, list[Piece]]] = field(default_factory=dict)
 
     def equation(self, name: str, stage: int, products: Sequence[Product], offer: Factor | None) -> Equation:
-        present = {frozenset(product) for product in products} | {frozenset()}
+        present: set[frozenset[Factor]] = {frozenset(product) for product in products} | {frozenset()}
         terms = []
         for product in products:
             terms += self._main(product[0], name, stage) if len(product) == 1 else self._interaction(product, present)
@@ -62,7 +62,11 @@ class Expander:
         return Equation(name, tuple(term for term in terms if term.pieces))
 
     def _filled(self, expression: Expression) -> Expression:
-        fills = {column.name: column.fill for column in map(self.columns.get, inputs(expression)) if isinstance(column, Number)}
+        fills = {
+            column.name: column.fill
+            for column in map(self.columns.get, inputs(expression))
+            if isinstance(column, Number)
+        }
         return with_values(expression, lambda value: Value(value.column, fills[value.column]))
 
     def _main(self, factor: Factor, name: str, stage: int) -> list[Term]:
@@ -77,8 +81,18 @@ class Expander:
         if factor.kind == "spline" or (factor.kind == "automatic" and self.shrunk):
             line, bend = self._curve(factor)
             automatic = factor.kind == "automatic"
-            return [Term(factor.label, (line,), "number", automatic), Term(f"bend({factor.label})", tuple(bend), "bend", automatic)]
-        return [Term(factor.label, (Piece(factor.label, self._filled(factor.expression)),), "number", factor.kind == "automatic")]
+            return [
+                Term(factor.label, (line,), "number", automatic),
+                Term(f"bend({factor.label})", tuple(bend), "bend", automatic),
+            ]
+        return [
+            Term(
+                factor.label,
+                (Piece(factor.label, self._filled(factor.expression)),),
+                "number",
+                factor.kind == "automatic",
+            )
+        ]
 
     def _levels(self, factor: Factor) -> list[Piece]:
         category = self.columns[f"c:{factor.label}"]
@@ -90,12 +104,16 @@ class Expander:
         """The weight of those who failed a stage, and who passed it, at each code."""
         rows = self.sample.reached(stage)
         cell = 2 * codes[rows].astype(int) + (self.sample.progress[rows] > 2 * stage + 1)
-        return np.bincount(cell, None if self.sample.weight is None else self.sample.weight[rows], 2 * size).reshape(-1, 2)
+        return np.bincount(cell, None if self.sample.weight is None else self.sample.weight[rows], 2 * size).reshape(
+            -1, 2
+        )
 
     @staticmethod
     def _thin(sides: np.ndarray, total: np.ndarray) -> np.ndarray:
         """Where all passed or all failed, as few rows easily do, and as some of very many levels will."""
-        return np.asarray((sides.min(-1) == 0) & (sides.sum(-1) * total[sides.argmin(-1)] / total.sum() < max(5, len(sides))))
+        return np.asarray(
+            (sides.min(-1) == 0) & (sides.sum(-1) * total[sides.argmin(-1)] / total.sum() < max(5, len(sides)))
+        )
 
     def _supported(self, factor: Factor, levels: list[Piece], name: str, stage: int) -> list[Piece]:
         """Pool the levels too small to have a finite estimate at this stage."""
@@ -103,7 +121,9 @@ class Expander:
         thin = self._thin(sides, sides.sum(0))
         if not thin.any():
             return levels
-        self.notices.append(f"{name}: {thin.sum()} levels of {factor.label} have only passes or only failures, and are pooled.")
+        self.notices.append(
+            f"{name}: {thin.sum()} levels of {factor.label} have only passes or only failures, and are pooled."
+        )
         thin[-1] |= levels[-1].name.endswith(f"[{OTHER}]")
         if not sides[thin].sum(0).all():
             thin[np.where(thin, np.inf, sides.sum(1)).argmin()] = True
@@ -111,7 +131,7 @@ class Expander:
         return [*itertools.compress(levels, ~thin), pooled]
 
     def _curve(self, factor: Factor) -> tuple[Piece, list[Piece]]:
-        """A line that is flat beyond the data, and hinges less their own linear trend, so the line keeps the mean slope."""
+        """A line that is flat beyond the data, and hinges less their own trend, so the line has the mean slope."""
         if factor not in self._curves:
             spread = self.sample.spread(sample_key(factor), self._known_after(factor))
             if not len(spread.values):
@@ -127,7 +147,9 @@ class Expander:
             clamped = spread.values.clip(low, high)
             centred = clamped - spread.mean(clamped)
             bend = []
-            for number, knot in enumerate(sorted({inner.quantile(share) for share in _KNOTS} if inside.any() else []), 1):
+            for number, knot in enumerate(
+                sorted({inner.quantile(share) for share in _KNOTS} if inside.any() else []), 1
+            ):
                 trend = spread.mean(centred * np.maximum(clamped, knot)) / spread.mean(centred**2)
                 hinge = Arithmetic("-", Clamp(value, knot, high), Arithmetic("*", Constant(trend), line))
                 bend.append(Piece(f"bend({factor.label})[{number}]", hinge))
@@ -167,8 +189,12 @@ class Expander:
             else:
                 spread, pieces = self.sample.spread(sample_key(factor), self._known_after(factor)), pieces[:1]
                 line = pieces[0].expression
-                centres = [spread.mean(spread.values.clip(line.low, line.high) if isinstance(line, Clamp) else spread.values)]
-            return [Piece(piece.name, Arithmetic("-", piece.expression, Constant(at))) for piece, at in zip(pieces, centres)]
+                centres = [
+                    spread.mean(spread.values.clip(line.low, line.high) if isinstance(line, Clamp) else spread.values)
+                ]
+            return [
+                Piece(piece.name, Arithmetic("-", piece.expression, Constant(at))) for piece, at in zip(pieces, centres)
+            ]
 
         name = f"{offer.label}:{other.label}"
         return Term(name, _multiply(name, [centred(offer), centred(other)]), "interaction", automatic=True)
@@ -189,7 +215,9 @@ class Expander:
             else:
                 terms.append(Term(f"missing({column})", (Piece(f"missing({column})", Gap(column)),), "gap", True))
         if thin:
-            self.notices.append(f"{name}: too few gaps in {listed(thin)} to estimate their effect; they take the median.")
+            self.notices.append(
+                f"{name}: too few gaps in {listed(thin)} to estimate their effect; they take the median."
+            )
         return terms
 
 

@@ -130,7 +130,9 @@ class _Parser:
 
     def interact(self, left: list[Product], right: list[Product]) -> list[Product]:
         self.limit(len(left) * len(right))
-        products = (tuple({factor.identity: factor for factor in (*one, *other)}.values()) for one in left for other in right)
+        products = (
+            tuple({factor.identity: factor for factor in (*one, *other)}.values()) for one in left for other in right
+        )
         distinct = list({_key(product): product for product in products}.values())
         if any(len(product) > limits.NESTING for product in distinct):
             self.fail(f"an interaction has more than {limits.NESTING} factors")

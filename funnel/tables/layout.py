@@ -45,7 +45,9 @@ def tidy(connection: Connection, stored: str, header: Sequence[str]) -> str:
     empty = set()
     if unnamed:
         checks = ", ".join(f"bool_or(trim(c{i}::VARCHAR) <> '')" for i in unnamed)
-        empty = {i for i, used in zip(unnamed, connection.sql(f"SELECT {checks} FROM {stored}").fetchall()[0]) if not used}
+        empty = {
+            i for i, used in zip(unnamed, connection.sql(f"SELECT {checks} FROM {stored}").fetchall()[0]) if not used
+        }
     first: dict[str, int] = {}
     chosen = []
     for i, title in enumerate(header):
@@ -55,6 +57,8 @@ def tidy(connection: Connection, stored: str, header: Sequence[str]) -> str:
         earlier = first.setdefault(fold(title), i)
         if earlier == i:
             chosen.append(f"c{i} AS {sql.name(title)}")
-        elif connection.sql(f"FROM {stored} WHERE c{i}::VARCHAR IS DISTINCT FROM c{earlier}::VARCHAR LIMIT 1").fetchall():
+        elif connection.sql(
+            f"FROM {stored} WHERE c{i}::VARCHAR IS DISTINCT FROM c{earlier}::VARCHAR LIMIT 1"
+        ).fetchall():
             raise DataError(f"Columns {earlier + 1} and {i + 1} are both named '{title}' but differ. Rename one.")
     return f"(SELECT {', '.join(chosen)} FROM {stored})"

@@ -40,7 +40,9 @@ class Leaks:
                 return stage, "its values sort those who passed from those who failed"
         return None
 
-    def _changes(self, key: str, steady: tuple[np.ndarray, Array], other: tuple[np.ndarray, Array], partly: bool) -> bool:
+    def _changes(
+        self, key: str, steady: tuple[np.ndarray, Array], other: tuple[np.ndarray, Array], partly: bool
+    ) -> bool:
         """Whether one side has a single value, and the other side differs from it: nearly always, or `partly`.
 
         Partly is no evidence on the side of those who passed, since a precondition such as having an address looks so.

@@ -38,10 +38,14 @@ def apply(
         for i in dated:
             if not stages[i].empty:
                 raise DataError(
-                    f"Stage '{stages[i].name}' is a date, so an empty cell may mean lost or not yet. Give --entered COL, "
-                    f"the date on which each lead came in, or --empty {stages[i].name}=failed if all have had their time."
+                    f"Stage '{stages[i].name}' is a date, so an empty cell may mean lost or not yet. "
+                    "Give --entered COL, "
+                    f"the date on which each lead came in, or --empty {stages[i].name}=failed if all have had "
+                    "their time."
                 )
-        plain = [state or f"CASE WHEN {dated[i]} IS NULL THEN {EMPTY} ELSE {PASSED} END" for i, state in enumerate(states)]
+        plain = [
+            state or f"CASE WHEN {dated[i]} IS NULL THEN {EMPTY} ELSE {PASSED} END" for i, state in enumerate(states)
+        ]
         return list(stages), plain, []
 
     column = table.column(entered)
@@ -58,10 +62,14 @@ def apply(
         usual, backwards = table.rows(f"SELECT ceil({delay}), count(*) FILTER ({early}) FROM {table.source}")[0]
         if backwards:
             example = table.example(early, table.text(table.column(stages[i].name)))
-            raise DataError(f"Stage '{stages[i].name}' has {example}, before the lead entered. Correct it, or use --where.")
+            raise DataError(
+                f"Stage '{stages[i].name}' has {example}, before the lead entered. Correct it, or use --where."
+            )
         windows[i] = max(usual or 0.0, 0.0) if windows[i] is None else windows[i]
     if all(window is None for window in windows):
-        raise DataError("No stage is a date, so the delays are unknown. Say how long a lead may take, as in --window 90d.")
+        raise DataError(
+            "No stage is a date, so the delays are unknown. Say how long a lead may take, as in --window 90d."
+        )
 
     settled, known, notices, window = [], [], [], 0.0
     for i, stage in enumerate(stages):
@@ -72,7 +80,10 @@ def apply(
         young = f"epoch({cutoff} - {start}) < {sql.number(window * 86400)}"
         settled.append(replace(stage, window=window))
         if live:
-            known.append(states[i] or f"CASE WHEN {dated[i]} <= {cutoff} THEN {PASSED} WHEN {young} THEN {EMPTY} ELSE {FAILED} END")
+            known.append(
+                states[i]
+                or f"CASE WHEN {dated[i]} <= {cutoff} THEN {PASSED} WHEN {young} THEN {EMPTY} ELSE {FAILED} END"
+            )
             continue
         known.append(f"CASE WHEN {young} THEN {YOUNG} ELSE {state} END")
         (count,) = table.rows(f"SELECT count(*) FROM {table.source} WHERE {young}")[0]

@@ -74,7 +74,9 @@ def part(options: Mapping[str, Any], wanted: type, known: type) -> Any:
 
 
 def split_options(stages: Names, options: TrainingOptions) -> tuple[Source, Request]:
-    own: dict[str, Any] = {name: value for name, value in options.items() if name not in LabelledOptions.__annotations__}
+    own: dict[str, Any] = {
+        name: value for name, value in options.items() if name not in LabelledOptions.__annotations__
+    }
     source = part(options, Source, TrainingOptions)
     return source, Request(as_list(stages), part(options, OutcomeOptions, TrainingOptions), **own)
 

@@ -107,7 +107,9 @@ def read_outcomes(
     if len(problems) > before:
         return None
     try:
-        stages, known_states, notices = maturity.apply(table, stages, states, options.get("entered"), options.get("as_of"), live)
+        stages, known_states, notices = maturity.apply(
+            table, stages, states, options.get("entered"), options.get("as_of"), live
+        )
         weight_sql = checked_weight(table, weight) if weight else None
     except DataError as error:
         problems.append(str(error))
@@ -160,7 +162,8 @@ def _state(table: Table, stage: Stage, column: str) -> str | None:
     else:
         passes = [spelling for spelling, key in filled.items() if key in cells.YES]
         if odd := [spelling for spelling, key in filled.items() if key not in cells.YES + cells.NO]:
-            if cells.inspect(table, [column])[column].kind == "date":
+            compact = all(re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d", key) for key in filled.values())
+            if compact or cells.inspect(table, [column])[column].kind == "date":
                 return None
             raise DataError(
                 f"Stage '{stage.name}' has {table.example(f'{cell} IN ({sql.texts(odd)})', cell)}, which is not 1/0, "
@@ -168,7 +171,11 @@ def _state(table: Table, stage: Stage, column: str) -> str | None:
                 f"value that means passed, as in --passed {stage.name}={min(passes or odd).strip()}."
             )
     groups = {PASSED: passes, FAILED: [spelling for spelling in filled if spelling not in passes]}
-    cases = " ".join(f"WHEN {cell} {'=' if len(group) == 1 else 'IN'} ({sql.texts(group)}) THEN {state}" for state, group in groups.items() if group)
+    cases = " ".join(
+        f"WHEN {cell} {'=' if len(group) == 1 else 'IN'} ({sql.texts(group)}) THEN {state}"
+        for state, group in groups.items()
+        if group
+    )
     return f"CASE {cases} ELSE {EMPTY} END" if cases else f"({EMPTY} + 0)"
 
 
@@ -177,7 +184,9 @@ def checked_weight(table: Table, name: str) -> str:
     value = cells.number(table, column)
     bad = f"NOT coalesce({value} >= 0 AND isfinite({value}), false)"
     if table.rows(f"SELECT 1 FROM {table.source} WHERE {bad} LIMIT 1"):
-        raise DataError(f"--weight {name} must be a number of zero or more, but has {table.example(bad, table.text(column))}.")
+        raise DataError(
+            f"--weight {name} must be a number of zero or more, but has {table.example(bad, table.text(column))}."
+        )
     return value
 
 
@@ -237,7 +246,9 @@ def _report_jumps(
     shown = table.text(table.column(ids[0])) if ids else ROW
     examples = table.rows(f"SELECT {shown} FROM {table.numbered} WHERE {condition} ORDER BY {ROW} LIMIT 3")
     problems.append(
-        f"{count:,} rows passed a stage without passing an earlier one, such as '{stages[pattern.index(PASSED, missed)].name}' "
+        f"{count:,} rows passed a stage without passing an earlier one, "
+        f"such as '{stages[pattern.index(PASSED, missed)].name}' "
         f"without '{stages[missed].name}' ({ids[0] if ids else 'row'} {listed(row[0] for row in examples)}). Check the "
-        "order of the stages. --skipped fill counts the earlier stage as passed, and --skipped drop leaves the rows out."
+        "order of the stages. --skipped fill counts the earlier stage as passed, "
+        "and --skipped drop leaves the rows out."
     )

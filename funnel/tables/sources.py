@@ -1,6 +1,7 @@
 """Opening whatever the user gave as data."""
 
 import glob
+import itertools
 import json
 import os
 import re
@@ -124,7 +125,9 @@ def _frame(connection: Connection, data: Any) -> str:
         connection.register(name, Stream(data))
     elif hasattr(data, "__arrow_c_stream__"):
         # A relation or reader may give other rows, or none, when it is read again.
-        connection.register(f"{name}_once", Stream(data) if isinstance(data, pa.RecordBatchReader) else Stream(pa.table(data)))
+        connection.register(
+            f"{name}_once", Stream(data) if isinstance(data, pa.RecordBatchReader) else Stream(pa.table(data))
+        )
         connection.execute(f"CREATE TEMP TABLE {name} AS FROM {name}_once")
     else:
         raise DataError(
@@ -164,11 +167,18 @@ def _load_files(table: Table, files: tuple[Path, ...], options: Source) -> None:
 
 def _json_lines(connection: Connection, path: str) -> str:
     """JSON's own numbers and booleans keep their type. Its strings stay text, whatever they look like."""
-    found = connection.sql(f"FROM read_json({path}, sample_size = -1, map_inference_threshold = -1)")
-    kept = ("BIGINT", "DOUBLE", "BOOLEAN")
-    types = ", ".join(
-        f"{sql.text(name)}: '{kind if str(kind) in kept else 'VARCHAR'}'" for name, kind in zip(found.columns, found.types)
-    )
+    sniffed = f"FROM read_json({path}, sample_size = -1, map_inference_threshold = -1)"
+    found = connection.sql(sniffed)
+    kinds = {
+        name: str(kind) if str(kind) in ("BIGINT", "DOUBLE", "BOOLEAN") else "VARCHAR"
+        for name, kind in zip(found.columns, found.types)
+    }
+    if floats := [name for name, kind in kinds.items() if kind == "DOUBLE"]:  # an id too long for BIGINT looks like one
+        long = connection.sql(
+            f"SELECT {', '.join(f'max(abs({sql.name(name)})) > 9e15' for name in floats)} {sniffed}"
+        ).fetchall()[0]
+        kinds |= dict.fromkeys(itertools.compress(floats, long), "VARCHAR")
+    types = ", ".join(f"{sql.text(name)}: '{kind}'" for name, kind in kinds.items())
     stored = unique_name()
     connection.execute(f"CREATE TEMP TABLE {stored} AS FROM read_json({path}, columns = {{{types}}})")
     return stored

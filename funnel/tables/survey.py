@@ -51,7 +51,7 @@ class Levels:
         spelt: dict[int, Counter[str]] = {}
         for spelling, weight in zip(self.spellings, self.weights[:, stage].tolist()):
             if weight:
-                spelt.setdefault(self.codes[spelling], Counter())[level_label(spelling)] += weight  # type: ignore[arg-type]
+                spelt.setdefault(self.codes[spelling], Counter())[level_label(spelling)] += weight
         return {min(one, key=lambda label: (-one[label], label)): one.total() for one in spelt.values()}
 
 
@@ -71,7 +71,11 @@ class Survey:
         if key not in self.readings:
             try:
                 if not as_category:
-                    remedy = f", or use --categorical {name} or --exclude {name}" if automatic else f", or use --categorical {name}"
+                    remedy = (
+                        f", or use --categorical {name} or --exclude {name}"
+                        if automatic
+                        else f", or use --categorical {name}"
+                    )
                     self.readings[key] = cells.number(self.table, column, remedy=remedy)
                 elif reason := self._add_category(key, column, automatic):
                     self.left_out[name] = reason
@@ -128,7 +132,7 @@ class Survey:
         return kept
 
     def without_nested(self, keys: Sequence[str]) -> list[str]:
-        """Less each category that a finer one implies, as a branch does its province. Only a prior can tell them apart."""
+        """Less each category that a finer one implies, as a branch does its province. Only a prior can part them."""
         categories = [key for key in keys if key in self.levels]
         for coarse, fine in itertools.permutations(categories[:100], 2):
             inner, outer = (self.sample.values[key].astype(int) for key in (fine, coarse))
@@ -168,7 +172,10 @@ class Survey:
             found.append(groups if key in self.levels or (len(first) == 2) else ("recodes", *groups))
         if key not in self.levels and extent.low < extent.high:
             unit = (values - extent.low) / (extent.high - extent.low)
-            found += [("line", hash(np.nan_to_num(np.round(one * 999_983 + 0.137), nan=-1).tobytes())) for one in (unit, 1 - unit)]
+            found += [
+                ("line", hash(np.nan_to_num(np.round(one * 999_983 + 0.137), nan=-1).tobytes()))
+                for one in (unit, 1 - unit)
+            ]
         return found
 
     def number(self, key: str, stage: int, known_after: int) -> Number:
@@ -181,7 +188,9 @@ class Survey:
             fill = spread.median
         values = self.sample.values[key]
         whole = not (values[:100] % 1 > 0).any() and not (values % 1 > 0).any()
-        return Number(name, extent.low, extent.high, fill, whole, self.table.cells[self.table.column(name)].percent, known_after)
+        return Number(
+            name, extent.low, extent.high, fill, whole, self.table.cells[self.table.column(name)].percent, known_after
+        )
 
     def category(self, key: str, stage: int, known_after: int, automatic: bool) -> Category:
         """The column with the levels that reached `stage`. From here on it is read with its final codes."""
@@ -197,7 +206,9 @@ class Survey:
                 f"Column '{name}' has {len(weights):,} levels, and a formula may name at most {limits.NAMED_LEVELS:,}. "
                 "A bare stage name, or a dot in the formula, pools the rare ones."
             )
-        category = Category(name, tuple(sorted(common, key=level_order)), tuple(sorted(set(weights) - common)), known_after)
+        category = Category(
+            name, tuple(sorted(common, key=level_order)), tuple(sorted(set(weights) - common)), known_after
+        )
         codes = category.codes(found.spellings)
         final = np.full(len(found.spellings), np.nan)
         final[list(found.codes.values())] = np.array(list(codes.values()), float)

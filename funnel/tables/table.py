@@ -1,7 +1,7 @@
 """A table that DuckDB can read, with its cells exactly as the source holds them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -74,13 +74,18 @@ class Table:
     def rows(self, query: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(query).fetchall()
 
-    def batches(self, query: str, width: int = 1) -> Iterator[pa.RecordBatch]:
+    def batches(self, query: str, width: int = 1) -> Generator[pa.RecordBatch, None, None]:
         """The result in order, in batches of bounded size. There is always one, which carries the schema."""
         reader = self.connection.sql(query).to_arrow_reader(max(2048, min(131_072, 4_000_000 // width)))
         empty = True
-        for batch in reader:
-            empty = False
-            yield batch
+        try:
+            for batch in reader:
+                empty = False
+                yield batch
+        except (OSError, pa.ArrowException) as error:  # DuckDB's errors arrive as Arrow's
+            raise DataError(f"Could not read the data: {str(error).splitlines()[0]}") from error
+        finally:
+            reader.close()
         if empty:
             yield pa.RecordBatch.from_pylist([], schema=reader.schema)
 

@@ -70,16 +70,24 @@ class _Preparation:
             self._check_counts(outcomes)
         readable = outcomes is not None and any(outcomes.count(0)[:2])
         # Without outcomes the columns can still be read, so that their problems are reported too.
-        survey = Survey(self.table, outcomes if outcomes and readable else Outcomes((stages[0],), "1", None, {}, 1, ()), result.problems)
+        survey = Survey(
+            self.table,
+            outcomes if outcomes and readable else Outcomes((stages[0],), "1", None, {}, 1, ()),
+            result.problems,
+        )
         candidates = self._add_candidates(survey)
         named = [[self._settle(survey, one) for one in formula.products([])] for formula in self.formulas]
-        offer = self._settle(survey, (Factor(request.offer, "column", Value(request.offer)),)) if request.offer else None
+        offer = (
+            self._settle(survey, (Factor(request.offer, "column", Value(request.offer)),)) if request.offer else None
+        )
         if readable:
             factors = [factor for products in named for product in products for factor in product or ()]
             curved = [one for one in factors if one.kind == "spline" or (offer and one.kind == "number")]
             survey.draw({sample_key(one): to_sql(one.expression) for one in curved if sample_key(one)[0] == "e"})
             candidates = survey.screen(candidates)
-            self._expand(survey, candidates if request.shrunk else survey.without_nested(candidates), offer[0] if offer else None)
+            self._expand(
+                survey, candidates if request.shrunk else survey.without_nested(candidates), offer[0] if offer else None
+            )
         result.left_out |= {self.table.column(name): reason for name, reason in survey.left_out.items()}
         return result
 
@@ -120,7 +128,11 @@ class _Preparation:
                     continue
                 failed = sum(outcomes.count(earlier)[1] for earlier in range(number + 1))
             if passed < _FEWEST_PASSES:
-                labels = f" Check that --passed {stage.name}={stage.passed[0]} is spelt as in the table." if stage.passed else ""
+                labels = (
+                    f" Check that --passed {stage.name}={stage.passed[0]} is spelt as in the table."
+                    if stage.passed
+                    else ""
+                )
                 self.result.problems.append(
                     f"Stage '{stage.name}' has too few passes to learn from: {passed:,.0f} of {passed + failed:,.0f}, "
                     f"and it takes {_FEWEST_PASSES}. Bring more data, or end the funnel at an earlier stage.{labels}"
@@ -128,21 +140,34 @@ class _Preparation:
                 return
             if not failed:
                 self.result.problems.append(
-                    f"All {passed:,.0f} rows that reached '{stage.name}' passed it, so there is nothing to learn. Leave that stage out."
+                    f"All {passed:,.0f} rows that reached '{stage.name}' passed it, so there is nothing to learn. "
+                    "Leave that stage out."
                 )
             elif min(passed, failed) < 30:
-                self.result.notices.append(f"{stage.name}: only {passed:,.0f} passed and {failed:,.0f} failed, so little can be learnt.")
+                self.result.notices.append(
+                    f"{stage.name}: only {passed:,.0f} passed and {failed:,.0f} failed, so little can be learnt."
+                )
 
     def _name(self, column: str) -> str:
         return self.spelling.setdefault(column, column.strip())
 
     def _is_category(self, column: str) -> bool:
-        return column in self.categorical or cells.inspect(self.table, [column])[column].kind in ("text", "code", "boolean")
+        return column in self.categorical or cells.inspect(self.table, [column])[column].kind in (
+            "text",
+            "code",
+            "boolean",
+        )
 
     def _add_candidates(self, survey: Survey) -> list[str]:
         result, dotted = self.result, [formula for formula in self.formulas if formula.has_dot]
         free = [column for column in self.table.columns if column not in result.roles and column not in result.left_out]
-        offered = {fold(one.label) for formula in dotted for product in formula.products(free) for one in product if one.kind == "automatic"}
+        offered = {
+            fold(one.label)
+            for formula in dotted
+            for product in formula.products(free)
+            for one in product
+            if one.kind == "automatic"
+        }
         found = cells.inspect(self.table, [column for column in free if fold(column) in offered])
         keys = []
         for column, one in found.items():
@@ -185,7 +210,12 @@ class _Preparation:
         for formula in self.formulas:
             settled = [self._settle(survey, product) for product in formula.products(offered)]
             products.append(list(dict.fromkeys(one for one in settled if one)))
-            named |= {key for one in formula.products([]) for factor in self._settle(survey, one) or () for key in _keys(factor)}
+            named |= {
+                key
+                for one in formula.products([])
+                for factor in self._settle(survey, one) or ()
+                for key in _keys(factor)
+            }
             if offer and not any(len(one) == 1 and one[0].label == offer.label for one in products[-1]):
                 products[-1].insert(0, (offer,))
         first_use: dict[str, int] = {}
@@ -200,12 +230,18 @@ class _Preparation:
             return
         if self.request.collapsed:
             stages, products = stages[-1:], [list(dict.fromkeys(one for own in products for one in own))]
-        sample = changed(survey.sample, progress=survey.outcomes.collapse(survey.sample.progress)) if self.request.collapsed else survey.sample
+        sample = (
+            changed(survey.sample, progress=survey.outcomes.collapse(survey.sample.progress))
+            if self.request.collapsed
+            else survey.sample
+        )
         expander = Expander(sample, result.columns, automatic, self.request.shrunk, result.notices)
         if offer:
             result.offer = offer.label
             offer = next((one[0] for one in products[0] if len(one) == 1 and one[0].label == offer.label), offer)
-        equations = [expander.equation(name, stage, own, offer) for stage, (name, own) in enumerate(zip(stages, products))]
+        equations = [
+            expander.equation(name, stage, own, offer) for stage, (name, own) in enumerate(zip(stages, products))
+        ]
         result.equations = _kept(equations, as_list(self.request.keep))
 
     def _add_column(self, survey: Survey, key: str, stage: int, automatic: bool) -> None:
@@ -232,9 +268,15 @@ class _Preparation:
             if survey.sample.extents[key].low > survey.sample.extents[key].high:
                 raise DataError(f"Column '{name}' is empty. Take it out of the formula.")
             is_number = key.startswith("n:")
-            column = survey.number(key, stage, known_after) if is_number else survey.category(key, stage, known_after, automatic)
+            column = (
+                survey.number(key, stage, known_after)
+                if is_number
+                else survey.category(key, stage, known_after, automatic)
+            )
             if isinstance(column, Category) and not automatic and len(column.levels) < 2:
-                raise DataError(f"Column '{name}' has one level among those who reached '{stages[stage].name}'. Take it out.")
+                raise DataError(
+                    f"Column '{name}' has one level among those who reached '{stages[stage].name}'. Take it out."
+                )
         except DataError as error:
             result.problems.append(str(error))
             return
@@ -244,7 +286,9 @@ class _Preparation:
         detail = f"category of {len(column.levels):,} levels" if isinstance(column, Category) else "number"
         if isinstance(column, Category) and column.rare:
             detail += f", and {len(column.rare):,} rare ones pooled"
-        result.roles[self.table.column(name)] = detail + (f", known after {stages[known_after - 1].name}" if known_after else "")
+        result.roles[self.table.column(name)] = detail + (
+            f", known after {stages[known_after - 1].name}" if known_after else ""
+        )
 
 
 def _keys(factor: Factor) -> list[str]:
@@ -259,6 +303,8 @@ def _kept(equations: list[Equation], wanted: list[str]) -> list[Equation]:
     names = list(dict.fromkeys(term.name for equation in equations for term in equation.terms))
     kept = {find(name.strip("`"), names, "term") for name in wanted}
     return [
-        replace(equation, terms=tuple(replace(term, kept=True) if term.name in kept else term for term in equation.terms))
+        replace(
+            equation, terms=tuple(replace(term, kept=True) if term.name in kept else term for term in equation.terms)
+        )
         for equation in equations
     ]

@@ -13,7 +13,9 @@ from funnel.tables.table import ROW, Table
 def values(table: Table, columns: Sequence[str], strict: bool = False) -> dict[str, str]:
     """Each column in its natural type. A column with no single reading is an error if `strict`, and else stays text."""
     selected = {column: sql.name(column) for column in columns}
-    for column, found in cells.inspect(table, [column for column in columns if table.storage(column) == "text"]).items():
+    for column, found in cells.inspect(
+        table, [column for column in columns if table.storage(column) == "text"]
+    ).items():
         try:
             if found.kind == "number":
                 value = cells.number(table, column)
@@ -37,7 +39,11 @@ def mentioned(columns: Sequence[str], expression: str, option: str) -> list[str]
     except duckdb.Error as error:
         raise OptionError(f"{option} takes one SQL expression, and {expression!r} is not one.") from error
     words = fold(expression).replace('""', '"')
-    return [column for column in columns if fold(column) in words and re.search(rf"(?<!\w){re.escape(fold(column))}(?!\w)", words)]
+    return [
+        column
+        for column in columns
+        if fold(column) in words and re.search(rf"(?<!\w){re.escape(fold(column))}(?!\w)", words)
+    ]
 
 
 def filtered(table: Table, condition: str, option: str) -> str:

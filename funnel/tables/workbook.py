@@ -17,7 +17,7 @@ def load(connection: Connection, path: Path, sheet: str | None) -> str:
     try:
         with CalamineWorkbook.from_path(path) as book:
             names = [find(sheet, book.sheet_names, "sheet")] if sheet else book.sheet_names
-            sheets = {name: book.get_sheet_by_name(name) for name in names}
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
             used = [name for name in names if sheets[name].end is not None] or names[:1]
             if len(used) > 1:
                 raise OptionError(f"{path} has several sheets: {listed(used)}. Choose one with --sheet.")
@@ -40,5 +40,7 @@ def _column(cells: Sequence[Any]) -> pl.Series:
     values = [cell for cell in cells if cell != ""]
     if values and all(type(value) in (int, float) for value in values):
         whole = all(abs(value) < 2**53 and value == int(value) for value in values)
-        return pl.Series([None if cell == "" else cell for cell in cells], dtype=pl.Float64).cast(int if whole else float)
+        return pl.Series([None if cell == "" else cell for cell in cells], dtype=pl.Float64).cast(
+            int if whole else float
+        )
     return pl.Series([_text(cell) or None for cell in cells], dtype=pl.String)

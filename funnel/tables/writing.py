@@ -45,7 +45,9 @@ class Destination:
         elif self.output is not None:
             raise OptionError("Give -o or --into, not both.")
         if self.output not in (None, STDOUT) and not str(self.output).lower().endswith(_ENDINGS):
-            raise OptionError(f"-o takes its format from the ending, which is one of {', '.join(_ENDINGS)}: not {self.output}.")
+            raise OptionError(
+                f"-o takes its format from the ending, which is one of {', '.join(_ENDINGS)}: not {self.output}."
+            )
 
     def __bool__(self) -> bool:
         return self.output is not None or self.into is not None
@@ -94,14 +96,20 @@ class Destination:
                 writer = stack.enter_context(database.connect(path, writable=True))
             if database.has_table(writer, target):
                 if table and own and self.into.rpartition(".")[2].casefold() in table.stored_tables:
-                    raise OptionError(f"The table {self.into} is an input, and is never overwritten. Choose another name.")
+                    raise OptionError(
+                        f"The table {self.into} is an input, and is never overwritten. Choose another name."
+                    )
                 if not self.replace:
                     raise OptionError(f"The table {self.into} exists. Add --replace to replace it.")
             view = unique_name()
             writer.execute("BEGIN")
             for number, batch in enumerate(batches):
                 writer.register(view, Stream(batch))
-                writer.execute(f"INSERT INTO {target} FROM {view}" if number else f"CREATE OR REPLACE TABLE {target} AS FROM {view}")
+                writer.execute(
+                    f"INSERT INTO {target} FROM {view}"
+                    if number
+                    else f"CREATE OR REPLACE TABLE {target} AS FROM {view}"
+                )
             writer.execute("COMMIT")
 
 
@@ -147,13 +155,17 @@ def _defused(table: Table, ids: Sequence[str]) -> tuple[str, int]:
     for column in (column for column in table.columns if table.storage(column) == "text"):
         harmless = f"{_HARMLESS}|{_PLAIN_ID}" if column in ids else _HARMLESS
         cell = table.text(column)
-        risky[column] = f"regexp_matches({cell}, {sql.text(_FORMULA)}) AND NOT regexp_matches({cell}, {sql.text(harmless)})"
+        risky[column] = (
+            f"regexp_matches({cell}, {sql.text(_FORMULA)}) AND NOT regexp_matches({cell}, {sql.text(harmless)})"
+        )
     tallies = ", ".join(f"count(*) FILTER ({condition})" for condition in risky.values())
     counts = dict(zip(risky, table.rows(f"SELECT {tallies} FROM batch")[0])) if risky else {}
     selected = {}
     for column in table.columns:
         cell = table.text(column)
-        value = f"CASE WHEN {risky[column]} THEN '''' || {cell} ELSE {cell} END" if counts.get(column) else sql.name(column)
+        value = (
+            f"CASE WHEN {risky[column]} THEN '''' || {cell} ELSE {cell} END" if counts.get(column) else sql.name(column)
+        )
         selected["'" * bool(re.match(_FORMULA, column)) + column] = value
     return sql.aliased(selected), sum(counts.values())
 
@@ -162,7 +174,11 @@ def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path) -> None:
     from pyarrow.parquet import ParquetWriter
 
     first = next(batches)
-    repeated = [field.name for field in first.schema if not (pa.types.is_floating(field.type) or pa.types.is_integer(field.type))]
+    repeated = [
+        field.name
+        for field in first.schema
+        if not (pa.types.is_floating(field.type) or pa.types.is_integer(field.type))
+    ]
     with ParquetWriter(path, first.schema, use_dictionary=repeated) as writer:
         for batch in itertools.chain([first], batches):
             writer.write_batch(batch)
@@ -173,11 +189,20 @@ def _write_workbook(frame: "pl.DataFrame", path: Path) -> None:
     from xlsxwriter import Workbook
 
     if len(frame) > _SHEET_ROWS:
-        raise OptionError(f"A sheet holds {_SHEET_ROWS:,} rows, not {len(frame):,}. Use --top, or write CSV or Parquet.")
+        raise OptionError(
+            f"A sheet holds {_SHEET_ROWS:,} rows, not {len(frame):,}. Use --top, or write CSV or Parquet."
+        )
     # A spreadsheet keeps 15 digits of a number, so longer ids go in as text.
     exact = (column for column in frame if column.dtype.is_integer() or column.dtype.is_decimal())
-    frame = frame.with_columns(column.cast(pl.String) for column in exact if (column.cast(pl.Float64).abs() >= 1e15).any())
-    settings = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True, "remove_timezone": True}
+    frame = frame.with_columns(
+        column.cast(pl.String) for column in exact if (column.cast(pl.Float64).abs() >= 1e15).any()
+    )
+    settings = {
+        "strings_to_formulas": False,
+        "strings_to_urls": False,
+        "nan_inf_to_errors": True,
+        "remove_timezone": True,
+    }
     with Workbook(path, settings | {"constant_memory": True, "default_date_format": "yyyy-mm-dd"}) as book:
         sheet = book.add_worksheet()
         sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))  # `write` would run {=...}

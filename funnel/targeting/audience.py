@@ -60,7 +60,9 @@ class Suppression:
             with open_table(data) as other:
                 shared = [name for name in ids if fold(name) in map(fold, other.columns)]
                 if not shared:
-                    raise DataError(f"The --suppress list needs a column {listed(ids)}, but has only {listed(other.columns)}.")
+                    raise DataError(
+                        f"The --suppress list needs a column {listed(ids)}, but has only {listed(other.columns)}."
+                    )
                 batches = other.batches(f"SELECT {_digest(other, shared)} FROM {other.source}")
                 self.keys.append(np.unique(np.concatenate([as_numpy(batch.column(0)) for batch in batches])))
                 self.files += other.files

@@ -26,10 +26,12 @@ class Backtest:
     def stage(self, stage: int) -> Predictions:
         """Among those who reached the stage and are no longer open at it."""
         rows = (self.progress > 2 * stage) & (self.weight > 0)
-        return Predictions(self.logs[stage + 1, rows] - self.logs[stage, rows], self.progress[rows] > 2 * stage + 1, self.weight[rows])
+        return Predictions(
+            self.logs[stage + 1, rows] - self.logs[stage, rows], self.progress[rows] > 2 * stage + 1, self.weight[rows]
+        )
 
     def settled(self, outcomes: Outcomes, given: int, goal: int) -> tuple[np.ndarray, Array]:
-        """The rows whose fate from `given` passed stages to the `goal` stage is known, and weights that make up for the open."""
+        """The rows whose fate between `given` and `goal` is known, and weights that make up for the open ones."""
         factors = np.array([*outcomes.end_to_end_weights(given, goal), 0.0])  # the last is for dropped rows, at -1
         weight = self.weight * factors[self.progress]
         return weight > 0, weight[weight > 0]

@@ -38,7 +38,10 @@ class Chances:
         """The log probability of passing the first 0, 1, 2, ... stages."""
         logs = np.zeros((len(indices) + 1, *indices.shape[1:]))
         for start in range(0, indices.shape[-1], _CHUNK):
-            limits, own = list(indices[..., start : start + _CHUNK].clip(-_FARTHEST, _FARTHEST)), logs[..., start : start + _CHUNK]
+            limits, own = (
+                list(indices[..., start : start + _CHUNK].clip(-_FARTHEST, _FARTHEST)),
+                logs[..., start : start + _CHUNK],
+            )
             for size, orthant in enumerate(self.orthants[: len(limits)], 1):
                 if self.orthants[-1].independent:
                     own[size] = own[size - 1] + self.orthants[0].log_probability([limits[size - 1]])

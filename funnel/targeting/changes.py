@@ -92,7 +92,10 @@ class Covariate:
 
     def shifted(self, operator: str, amount: float) -> Scenario:
         if self.category or not self.number:
-            raise OptionError(f"{self.name} is a category, so it can only be set to a level, as in {self.name}={self.levels('', 0, 0, 0)[0]}.")
+            raise OptionError(
+                f"{self.name} is a category, so it can only be set to a level, "
+                f"as in {self.name}={self.levels('', 0, 0, 0)[0]}."
+            )
         value = f"({sql.name(self.number.key)} {operator} {sql.number(amount)})"
         return Scenario({self.number.key: value, f"t:{fold(self.name)}": value})
 

@@ -37,9 +37,13 @@ class Comparison(Result):
         overall = self.metrics.filter(pl.col("stage") == "end to end").drop("stage", "base_log_loss")
         return [
             Section("findings", lines=self.findings),
-            Section("metrics", "Accuracy on rows that each fit did not see, end to end", self.metrics, (), True, overall),
+            Section(
+                "metrics", "Accuracy on rows that each fit did not see, end to end", self.metrics, (), True, overall
+            ),
             Section("differences", "Differences (95% intervals)", self.differences),
-            Section("overlap", "Overlap of their lists", self.overlap, shown=self.overlap.drop("shared", "rank_correlation")),
+            Section(
+                "overlap", "Overlap of their lists", self.overlap, shown=self.overlap.drop("shared", "rank_correlation")
+            ),
             Section("targets", "Their targets", self.targets),
         ]
 
@@ -88,18 +92,27 @@ def compare(
             log.info("Finding the %s model's target", kind)
             model = fitted(kind, table)
             found = find_target(model, table, as_list(vary), len(model.equations) - 1, [], None, request.weight)
-            targets.append(found.optimum.join(found.summary.select("before", "after"), how="cross").select(pl.lit(kind).alias("kind"), pl.all()))
+            targets.append(
+                found.optimum.join(found.summary.select("before", "after"), how="cross").select(
+                    pl.lit(kind).alias("kind"), pl.all()
+                )
+            )
         parts: dict[str, list[Backtest]] = {kind: [] for kind in KINDS}
         for number, (training, held) in enumerate(_splits(table, request, holdout, folds, seed), 1):
             for kind in KINDS:
                 log.info("Fitting the %s model, split %d", kind, number)
                 model = fitted(kind, training)
                 parts[kind] += backtests(labelled_forecast(model, held, outcomes, len(model.equations)), outcomes)
-    tests = {kind: Backtest(*(np.concatenate(one, -1) for one in zip(*(vars(part).values() for part in own)))) for kind, own in parts.items()}
+    tests = {
+        kind: Backtest(*(np.concatenate(one, -1) for one in zip(*(vars(part).values() for part in own))))
+        for kind, own in parts.items()
+    }
     return _comparison(tests, outcomes, depths, passed, pl.concat(targets) if targets else pl.DataFrame())
 
 
-def _splits(table: Table, request: Request, holdout: str | None, folds: int | None, seed: int) -> Iterator[tuple[Table, Table]]:
+def _splits(
+    table: Table, request: Request, holdout: str | None, folds: int | None, seed: int
+) -> Iterator[tuple[Table, Table]]:
     """The rows to fit and the rows to test. Rows that share their first id stay together."""
     if holdout is not None:
         pair = [filtered(table, condition, "--holdout") for condition in (f"({holdout}\n) IS NOT TRUE", holdout)]
@@ -112,45 +125,72 @@ def _splits(table: Table, request: Request, holdout: str | None, folds: int | No
     unit = key_sql(table, table.column(ids[0])) if (ids := as_list(request.id)) else ROW
     fold = f"hash(concat({unit}, {sql.text(f'/{seed}')})) % {count}"
     for number in range(count):
-        yield tuple(replace(table, source=f"(FROM {table.numbered} WHERE {fold} {sign} {number})") for sign in ("<>", "="))  # type: ignore[misc]
+        yield tuple(
+            replace(table, source=f"(FROM {table.numbered} WHERE {fold} {sign} {number})") for sign in ("<>", "=")
+        )  # type: ignore[misc]
 
 
-def _comparison(tests: Mapping[str, Backtest], outcomes: Outcomes, depths: Mapping[str, Depth], given: int, targets: pl.DataFrame) -> Comparison:
+def _comparison(
+    tests: Mapping[str, Backtest], outcomes: Outcomes, depths: Mapping[str, Depth], given: int, targets: pl.DataFrame
+) -> Comparison:
     names, goal = [stage.name for stage in outcomes.stages], len(outcomes.stages) - 1
     ends = {kind: test.end_to_end(outcomes, 0, goal) for kind, test in tests.items()}
     if not len(ends["dependent"].passed):
         raise DataError("None of the held-out rows has a settled outcome.")
     metrics = []
     for kind, test in tests.items():
-        stages = {name: test.stage(stage) for stage, name in enumerate(names) if kind != "collapsed"} | {"end to end": ends[kind]}
+        stages = {name: test.stage(stage) for stage, name in enumerate(names) if kind != "collapsed"} | {
+            "end to end": ends[kind]
+        }
         metrics += [{"kind": kind, "stage": name, **own.figures()} for name, own in stages.items() if len(own.passed)]
     differences = _differences(ends)
 
     overlaps, notes = [], list[str]()
     for passed in dict.fromkeys([0, given]):
         rows = tests["dependent"].progress >= 2 * passed
-        worths = {kind: (test.logs[-1] - test.logs[passed])[rows] for kind, test in tests.items() if not (passed and kind == "collapsed")}
+        worths = {
+            kind: (test.logs[-1] - test.logs[passed])[rows]
+            for kind, test in tests.items()
+            if not (passed and kind == "collapsed")
+        }
         frames = {kind: pl.DataFrame({"key": np.arange(len(worth)), "worth": worth}) for kind, worth in worths.items()}
         stage = pl.lit(names[passed - 1] if passed else None, pl.String).alias("given")
         overlaps.append(compare_lists(frames, depths, None, notes).overlap.select(stage, pl.all()))
 
     best = min(ends, key=lambda kind: ends[kind].mean(ends[kind].losses))
     losses = differences.filter(pl.col("metric") == "log_loss").rows()
-    equals = [other if kind == best else kind for kind, other, _, _, lower, upper in losses if best in (kind, other) and lower <= 0 <= upper]
+    equals = [
+        other if kind == best else kind
+        for kind, other, _, _, lower, upper in losses
+        if best in (kind, other) and lower <= 0 <= upper
+    ]
     worse = [kind for kind in KINDS if kind != best and kind not in equals]
-    findings = [f"These predict equally well, as far as the data can tell: {listed([best, *equals])}." if equals else f"The {best} model predicts best."]
+    findings = [
+        f"These predict equally well, as far as the data can tell: {listed([best, *equals])}."
+        if equals
+        else f"The {best} model predicts best."
+    ]
     findings += [f"Clearly worse: {listed(worse)}."] * bool(worse and equals)
-    findings.append(f"At the top {next(iter(depths))}, the dependent and independent lists share {overlaps[0]['overlap'][0]:.0%} of their customers.")
+    findings.append(
+        f"At the top {next(iter(depths))}, the dependent and independent lists share "
+        f"{overlaps[0]['overlap'][0]:.0%} of their customers."
+    )
     for (covariate,), own in targets.group_by("covariate", maintain_order=True) if len(targets) else ():
         levels = [f"{level:.4g}" if isinstance(level, float) else level for level in own["level"]]
         said = "agree" if len(set(levels)) == 1 else "differ"
-        findings.append(f"Their targets for {covariate} {said}: {listed(f'{kind} {level}' for kind, level in zip(own['kind'], levels))}.")
+        findings.append(
+            f"Their targets for {covariate} {said}: "
+            f"{listed(f'{kind} {level}' for kind, level in zip(own['kind'], levels))}."
+        )
     return Comparison(pl.DataFrame(metrics), differences, pl.concat(overlaps), targets, tuple(findings))
 
 
 def _differences(ends: Mapping[str, Predictions]) -> pl.DataFrame:
     """Paired by row, so that what all models get wrong alike adds no noise."""
-    terms = {kind: {"log_loss": own.losses, "brier": (own.chance - own.passed) ** 2, "auc": own.auc_terms()} for kind, own in ends.items()}
+    terms = {
+        kind: {"log_loss": own.losses, "brier": (own.chance - own.passed) ** 2, "auc": own.auc_terms()}
+        for kind, own in ends.items()
+    }
     rows = []
     for metric, (kind, other) in itertools.product(["log_loss", "brier", "auc"], itertools.combinations(ends, 2)):
         gap, own = terms[kind][metric] - terms[other][metric], ends[kind]

@@ -9,7 +9,12 @@ from funnel.tables.terms import Gap, Piece, inputs, to_sql
 from funnel.targeting.backtest import labelled_source
 from funnel.targeting.forecast import Forecast
 
-_SCHEMA = {"covariate": pl.String, "term": pl.String, **dict.fromkeys(["training", "now", "shift"], pl.Float64), "drifted": pl.Boolean}
+_SCHEMA = {
+    "covariate": pl.String,
+    "term": pl.String,
+    **dict.fromkeys(["training", "now", "shift"], pl.Float64),
+    "drifted": pl.Boolean,
+}
 
 
 def drift(forecast: Forecast, outcomes: Outcomes) -> pl.DataFrame:
@@ -22,10 +27,14 @@ def drift(forecast: Forecast, outcomes: Outcomes) -> pl.DataFrame:
     for stage, equation in enumerate(model.equations[: forecast.stages]):
         for term in (term for term in equation.terms if term.role in ("number", "category", "gap")):
             for piece in term.pieces:
-                watched.setdefault(to_sql(piece.expression), (inputs(piece.expression)[0][2:], stage, piece, term.role == "number"))
+                watched.setdefault(
+                    to_sql(piece.expression), (inputs(piece.expression)[0][2:], stage, piece, term.role == "number")
+                )
     for column in forecast.columns:
         if not column.known_after and not (isinstance(column, Number) and column.fill is not None):
-            unknown = Piece(f"{column.name}: {'empty' if isinstance(column, Number) else 'unseen level'}", Gap(column.name), 0, 0.1)
+            unknown = Piece(
+                f"{column.name}: {'empty' if isinstance(column, Number) else 'unseen level'}", Gap(column.name), 0, 0.1
+            )
             watched[f"CAST({sql.name(column.key)} IS NULL AS DOUBLE)"] = column.name, 0, unknown, False
     if not watched:
         return pl.DataFrame(schema=_SCHEMA)
@@ -33,7 +42,9 @@ def drift(forecast: Forecast, outcomes: Outcomes) -> pl.DataFrame:
     for value, (_, stage, piece, is_number) in watched.items():
         weight = f"(weight * (progress > {2 * stage})::INTEGER)" if stage else "weight"
         centred = f"({value} - {sql.number(piece.mean)})"
-        tallies.append(f"[sum({weight}), sum({weight} * {centred}), {f'sum({weight} * {centred} ** 2)' if is_number else '0'}]")
+        tallies.append(
+            f"[sum({weight}), sum({weight} * {centred}), {f'sum({weight} * {centred} ** 2)' if is_number else '0'}]"
+        )
     found = forecast.table.rows(f"SELECT {', '.join(tallies)} FROM {labelled_source(forecast, outcomes)}")[0]
     rows = []
     for (name, stage, piece, is_number), (total, first, second) in zip(watched.values(), found):
@@ -43,5 +54,7 @@ def drift(forecast: Forecast, outcomes: Outcomes) -> pl.DataFrame:
             ratio = max(second / total - (first / total) ** 2, 0) ** 0.5 / piece.spread if is_number else 1
             drifted = abs(shift) > max(0.1, 3.5 * chance) or (chance < 0.05 and not 1 / 1.5 < ratio < 1.5)
             rows.append((name, piece.name, piece.mean, piece.mean + first / total, shift, drifted))
-    frame = pl.DataFrame(rows, _SCHEMA, orient="row").sort("drifted", pl.col("shift").abs(), descending=True, maintain_order=True)
+    frame = pl.DataFrame(rows, _SCHEMA, orient="row").sort(
+        "drifted", pl.col("shift").abs(), descending=True, maintain_order=True
+    )
     return frame.unique("covariate", keep="first", maintain_order=True)

@@ -30,7 +30,7 @@ END_TO_END = "end to end"
 
 @dataclass(frozen=True, repr=False)
 class Evaluation(Result):
-    """`metrics`, `calibration` and `gains` have a column `stage`: each stage among those who reached it, then end to end."""
+    """The first three have a column `stage`: each stage among those who reached it, then end to end."""
 
     metrics: pl.DataFrame  # rows, predicted, actual, log_loss, base_log_loss, brier, auc
     calibration: pl.DataFrame  # decile, predicted, actual, lower, upper
@@ -41,12 +41,21 @@ class Evaluation(Result):
 
     def sections(self) -> list[Section]:
         last = self.metrics.row(-1, named=True)
-        calibration, gains = (own.filter(pl.col("stage") == last["stage"]).drop("stage") for own in (self.calibration, self.gains))
-        lines = [f"{last['stage'].capitalize()}: {last['predicted']:.2%} were expected to pass, and {last['actual']:.2%} did."]
+        calibration, gains = (
+            own.filter(pl.col("stage") == last["stage"]).drop("stage") for own in (self.calibration, self.gains)
+        )
+        lines = [
+            f"{last['stage'].capitalize()}: {last['predicted']:.2%} were expected to pass, "
+            f"and {last['actual']:.2%} did."
+        ]
         if (top := gains.row(2, named=True))["lift"] is not None:
-            lines.append(f"The best tenth holds {top['gain']:.0%} of all passes, {top['lift']:.1f} times a random list's.")
+            lines.append(
+                f"The best tenth holds {top['gain']:.0%} of all passes, {top['lift']:.1f} times a random list's."
+            )
         drifted = self.drift.filter("drifted")
-        lines.append(f"Drifted since training: {listed(drifted['covariate'])}." if len(drifted) else "No covariate has drifted.")
+        lines.append(
+            f"Drifted since training: {listed(drifted['covariate'])}." if len(drifted) else "No covariate has drifted."
+        )
         return [
             Section("findings", lines=(*lines, *self.notes)),
             Section("metrics", "Accuracy", self.metrics, main=True),
@@ -83,9 +92,13 @@ def evaluate(
         outcomes = observed(model, table, part(options, OutcomeOptions, LabelledOptions), weight)
         forecast = labelled_forecast(model, table, outcomes, last + 1)
         (backtest,), notes = backtests(forecast, outcomes), []
-        parts = {model.stages[stage]: backtest.stage(stage) for stage in range(passed, last + 1) if model.kind != "collapsed"}
+        parts = {
+            model.stages[stage]: backtest.stage(stage) for stage in range(passed, last + 1) if model.kind != "collapsed"
+        }
         if late := [column.name for column in forecast.columns if column.known_after > passed]:
-            notes.append(f"There are no end-to-end figures, since {listed(late)} is not known at the start; see --given.")
+            notes.append(
+                f"There are no end-to-end figures, since {listed(late)} is not known at the start; see --given."
+            )
         else:
             parts[END_TO_END] = backtest.end_to_end(outcomes, passed, final)
         parts = {name: own for name, own in parts.items() if len(own.passed)}
@@ -93,7 +106,9 @@ def evaluate(
             raise DataError("No row has a settled outcome to evaluate.")
         uplift = pl.DataFrame() if versus is None else _uplift(forecast, outcomes, passed, final, versus, set, best)
         figures, calibration, gains = zip(*in_order(_tables, parts.values()))
-        metrics = pl.DataFrame([{"stage": name, **own} for name, own in zip(parts, figures)], schema_overrides={"auc": pl.Float64})
+        metrics = pl.DataFrame(
+            [{"stage": name, **own} for name, own in zip(parts, figures)], schema_overrides={"auc": pl.Float64}
+        )
         stacked = [
             pl.concat(own.select(pl.lit(name).alias("stage"), pl.all()) for name, own in zip(parts, frames))
             for frames in (calibration, gains)
@@ -106,7 +121,13 @@ def _tables(predictions: Predictions) -> tuple[dict[str, float | None], pl.DataF
 
 
 def _uplift(
-    forecast: Forecast, outcomes: Outcomes, given: int, goal: int, versus: Assignments, chosen: Assignments, best: str | None
+    forecast: Forecast,
+    outcomes: Outcomes,
+    given: int,
+    goal: int,
+    versus: Assignments,
+    chosen: Assignments,
+    best: str | None,
 ) -> pl.DataFrame:
     """Among the best by predicted gain: those who happened to get their offer, against those who got the baseline."""
     require_known(forecast.model, forecast.stages, given)
@@ -119,25 +140,35 @@ def _uplift(
         raise OptionError(f"{covariate.name} acts only after the goal.")
     baseline = covariate.level(texts[0].partition("=")[2])
     ends = (covariate.number.low, covariate.number.high) if covariate.number else (0.0, 0.0)
-    levels = [one for one in covariate.levels(texts[1].partition("=")[2] if others else "", *ends, 21) if one != baseline]
+    levels = [
+        one for one in covariate.levels(texts[1].partition("=")[2] if others else "", *ends, 21) if one != baseline
+    ]
     base, *offers = backtests(forecast, outcomes, [covariate.set_to(level) for level in (baseline, *levels)])
     rows, weight = base.settled(outcomes, given, goal)
     query = f"SELECT CAST({sql.name(covariate.key)} AS DOUBLE) FROM {forecast.source({})}"
     got = np.concatenate([as_numpy(batch.column(0)) for batch in forecast.table.batches(query)])[rows]
-    codes = [covariate.category.codes([str(one)])[str(one)] if covariate.category else one for one in (baseline, *levels)]
+    codes = [
+        covariate.category.codes([str(one)])[str(one)] if covariate.category else one for one in (baseline, *levels)
+    ]
     shares = np.array([weight[got == code].sum() for code in codes]) / weight.sum()
     if not levels or not shares.all():
         missing = [level for level, share in zip((baseline, *levels), shares) if not share] or ["another level"]
-        raise DataError(f"No row got {covariate.name} = {listed(missing)}, so its effect cannot be seen. Choose one with --set.")
+        raise DataError(
+            f"No row got {covariate.name} = {listed(missing)}, so its effect cannot be seen. Choose one with --set."
+        )
     expected, *chances = (one.end_to_end(outcomes, given, goal) for one in (base, *offers))
     choice = np.argmax([one.log_chance for one in chances], 0) + 1
     gain = np.max([one.chance for one in chances], 0) - expected.chance
     ranking, rates, variances = Ranking(gain, weight), [], []
     for boost in ((got == np.array(codes)[choice]) / shares[choice], (got == codes[0]) / shares[0]):
-        total, passes, squares = (ranking.down_to(DEPTHS, weight * own) for own in (boost, boost * expected.passed, boost**2))
+        total, passes, squares = (
+            ranking.down_to(DEPTHS, weight * own) for own in (boost, boost * expected.passed, boost**2)
+        )
         with np.errstate(all="ignore"):
             rates.append(passes / total)
-            smoothed = (passes + squares / total) / (total + 2 * squares / total)  # one more pass and failure (Agresti-Caffo)
+            smoothed = (passes + squares / total) / (
+                total + 2 * squares / total
+            )  # one more pass and failure (Agresti-Caffo)
             variances.append(smoothed * (1 - smoothed) * squares / total**2)
     realised, margin = rates[0] - rates[1], Z * np.sqrt(variances[0] + variances[1])
     predicted = ranking.down_to(DEPTHS, weight * gain) / (DEPTHS * weight.sum())

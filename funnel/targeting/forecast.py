@@ -31,11 +31,15 @@ class Inputs:
     rows: int
 
     def take(self, rows: np.ndarray) -> "Inputs":
-        return Inputs({position: x[rows] for position, x in self.pieces.items()}, [one[rows] for one in self.amounts], len(rows))
+        return Inputs(
+            {position: x[rows] for position, x in self.pieces.items()}, [one[rows] for one in self.amounts], len(rows)
+        )
 
 
 def needed_columns(model: Model, stages: int) -> list[Column]:
-    keys = {key for equation in model.equations[:stages] for piece in equation.pieces for key in inputs(piece.expression)}
+    keys = {
+        key for equation in model.equations[:stages] for piece in equation.pieces for key in inputs(piece.expression)
+    }
     return [column for column in model.columns if column.key in keys]
 
 
@@ -54,14 +58,21 @@ class Forecast:
     """The first `stages` equations of a model on a table. Covariates in `unread` are set, so need not be there."""
 
     def __init__(
-        self, model: Model, table: Table, stages: int, amounts: Sequence[Amount] = (), unread: frozenset[str] = frozenset()
+        self,
+        model: Model,
+        table: Table,
+        stages: int,
+        amounts: Sequence[Amount] = (),
+        unread: frozenset[str] = frozenset(),
     ) -> None:
         self.model, self.table, self.stages, self.amounts = model, table, stages, amounts
         self.columns = [column for column in needed_columns(model, stages) if column.name not in unread]
         self.readings = columns.read_columns(table, self.columns)
         present = {fold(column): column for column in table.columns}
         names = list(({fold(name): name for name in unread} | present).values())
-        self.mentioned = list(dict.fromkeys(name for one in amounts for name in typed.mentioned(names, one.expression, one.option)))
+        self.mentioned = list(
+            dict.fromkeys(name for one in amounts for name in typed.mentioned(names, one.expression, one.option))
+        )
         own = typed.values(table, [name for name in self.mentioned if fold(name) in present], strict=True)
         self.typed = {f"t:{fold(name)}": value for name, value in own.items()}
         self.chances = Chances(model, stages)
@@ -73,7 +84,9 @@ class Forecast:
 
     def source(self, carried: Mapping[str, str], numbered: bool = False) -> str:
         """The table's rows under the names that terms and amounts read, with further columns."""
-        return columns.select(self.table.numbered if numbered else self.table.source, {**carried, **self.readings, **self.typed})
+        return columns.select(
+            self.table.numbered if numbered else self.table.source, {**carried, **self.readings, **self.typed}
+        )
 
     def indices(self, inputs: Inputs) -> Array:
         return self.chances.indices(inputs.pieces, inputs.rows)
@@ -98,7 +111,11 @@ class Forecast:
         return f"CASE WHEN {sql.balanced('OR', [unknown for unknown, _ in notes])} THEN concat_ws('; ', {listing}) END"
 
     def stream(
-        self, source: str, scenarios: Sequence[Scenario], extra: Sequence[str] = (), positions: Iterable[int] | None = None
+        self,
+        source: str,
+        scenarios: Sequence[Scenario],
+        extra: Sequence[str] = (),
+        positions: Iterable[int] | None = None,
     ) -> Iterator[tuple[list[pa.Array], list[Inputs]]]:
         """Batch by batch and in order: the `extra` columns, and each scenario's inputs.
 
@@ -114,14 +131,22 @@ class Forecast:
             layouts.append((pieces, amounts))
         selected = [*extra, *slots] or ["0e0"]
         query = f"SELECT {', '.join(f'{one} AS __funnel_{i}' for i, one in enumerate(selected))} FROM {source}"
-        for batch in self.table.batches(query, len(selected)):
+        batches = self.table.batches(query, len(selected))
+        for batch in batches:
             values = [as_numpy(column) for column in batch.columns[len(extra) :]]
             bad = {i for i, one in enumerate(values) if not -1e150 < one.min(initial=0) <= one.max(initial=0) < 1e150}
             found = []
             for pieces, amounts in layouts:
                 if bad & {*pieces.values(), *amounts}:
+                    batches.close()  # the connection serves one query at a time
                     self._fail([one for one, slot in pieces.items() if slot in bad], [slot in bad for slot in amounts])
-                found.append(Inputs({one: values[slot] for one, slot in pieces.items()}, [values[slot] for slot in amounts], len(batch)))
+                found.append(
+                    Inputs(
+                        {one: values[slot] for one, slot in pieces.items()},
+                        [values[slot] for slot in amounts],
+                        len(batch),
+                    )
+                )
             yield batch.columns[: len(extra)], found
 
     def _with_amounts(self, source: str, scenario: Scenario, number: int) -> str:
@@ -130,7 +155,10 @@ class Forecast:
         own = {name: scenario.changed.get(key, sql.name(key)) for name in self.mentioned for key in [f"t:{fold(name)}"]}
         dropped = f" EXCLUDE ({', '.join(map(sql.name, own))})" if own else ""
         named = f"(SELECT *, {sql.aliased(own)} FROM {source})" if own else source
-        computed = [f"CAST(({one.expression}\n) AS DOUBLE) AS __funnel_amount_{number}_{i}" for i, one in enumerate(self.amounts)]
+        computed = [
+            f"CAST(({one.expression}\n) AS DOUBLE) AS __funnel_amount_{number}_{i}"
+            for i, one in enumerate(self.amounts)
+        ]
         for amount, value in zip(self.amounts, computed):
             try:
                 self.table.connection.sql(f"SELECT *, {value} FROM {named}")

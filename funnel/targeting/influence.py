@@ -45,8 +45,20 @@ class Influence(Result):
         change, stage, before, after, _, lower, upper = end.row(0)
         verdict = "which may be no change" if lower <= 0 <= upper else "a clear rise" if lower > 0 else "a clear fall"
         return [
-            Section("finding", lines=(f"With {change}, the share who pass '{stage}' goes from {before:.2%} to {after:.2%}, {verdict}.",)),
-            Section("effects", "Share of all customers who pass (95% intervals)", self.effects, (), True, self.effects.drop("change")),
+            Section(
+                "finding",
+                lines=(
+                    f"With {change}, the share who pass '{stage}' goes from {before:.2%} to {after:.2%}, {verdict}.",
+                ),
+            ),
+            Section(
+                "effects",
+                "Share of all customers who pass (95% intervals)",
+                self.effects,
+                (),
+                True,
+                self.effects.drop("change"),
+            ),
             Section("rates", "Pass rate among those who reach the stage", self.rates, shown=self.rates.drop("change")),
             Section("profit", "Profit per customer", self.profit, shown=self.profit.drop("change")),
         ]
@@ -77,15 +89,21 @@ def influence(
     with open_table(data, **source) as table, single_blas():
         population = Population(Forecast(model, table, stages, amounts), weight)
         contrasts = contrasts or list(_marginal(population.forecast))
-        scenarios = {repr(one.changed): replace(one, at=start) for _, *pair, _ in contrasts for one in pair} or {"": Scenario()}
+        scenarios = {repr(one.changed): replace(one, at=start) for _, *pair, _ in contrasts for one in pair} or {
+            "": Scenario()
+        }
         listed = list(scenarios.values())
-        found = population.with_draws(listed, population.means(listed, sampled=len(listed) * population.sizes[0] > 10_000_000)[0])
+        found = population.with_draws(
+            listed, population.means(listed, sampled=len(listed) * population.sizes[0] > 10_000_000)[0]
+        )
     # The point estimate goes first among the draws, so that one calculation serves both.
     figures = dict(zip(scenarios, np.concatenate([found.point[:, None], found.draws], 1)))
     rows: dict[str, list[tuple[Any, ...]]] = {"effects": [], "rates": [], "profit": []}
     for label, old, new, step in contrasts:
         both = np.array([figures[repr(one.changed)] for one in (old, new)])
-        rates = both[..., :stages] / np.concatenate([np.ones_like(both[..., :1]), both[..., : stages - 1].clip(1e-300)], -1)
+        rates = both[..., :stages] / np.concatenate(
+            [np.ones_like(both[..., :1]), both[..., : stages - 1].clip(1e-300)], -1
+        )
         for stage, equation in enumerate(model.equations[:stages]):
             rows["effects"].append((label, equation.stage, *_contrast(both[..., stage], step)))
             rows["rates"].append((label, equation.stage, *_contrast(rates[..., stage], step)))
@@ -101,7 +119,7 @@ def _contrast(both: np.ndarray, step: float) -> tuple[float, ...]:
 
 
 def _marginal(forecast: Forecast) -> Iterator[tuple[str, Scenario, Scenario, float]]:
-    """A slope per unit for a number, the step from 0 to 1 for a flag, and each level against the first for a category."""
+    """A number's slope per unit, a flag's step from 0 to 1, and each level of a category against its first."""
     for name in dict.fromkeys(column.name for column in forecast.columns):
         covariate = Covariate.of(forecast.model, name)
         if covariate.category:

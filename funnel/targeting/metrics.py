@@ -72,7 +72,9 @@ class Predictions:
         if shares and self.auc is not None:
             sizes, rate = np.diff(self.ranking.starts, append=len(terms)), self.mean(self.passed)
             above, below = (np.repeat(np.cumsum(own) - own / 2, sizes) for own in shares)
-            own = np.where(self.passed[self.ranking.order], (1 - below - self.auc) / rate, (above - self.auc) / (1 - rate))
+            own = np.where(
+                self.passed[self.ranking.order], (1 - below - self.auc) / rate, (above - self.auc) / (1 - rate)
+            )
             terms[self.ranking.order] = self.auc + own
         return terms
 
@@ -90,10 +92,20 @@ class Predictions:
 
     def calibration(self) -> pl.DataFrame:
         edges = np.linspace(0, 1, 11)
-        predicted, passed = (np.diff(self.ranking.down_to(edges, self.weight * own)) for own in (self.chance, self.passed))
+        predicted, passed = (
+            np.diff(self.ranking.down_to(edges, self.weight * own)) for own in (self.chance, self.passed)
+        )
         rows = np.full(10, self.weight.sum() / 10)
         lower, upper = wilson(passed, rows)
-        return pl.DataFrame({"decile": range(1, 11), "predicted": predicted / rows, "actual": passed / rows, "lower": lower, "upper": upper})
+        return pl.DataFrame(
+            {
+                "decile": range(1, 11),
+                "predicted": predicted / rows,
+                "actual": passed / rows,
+                "lower": lower,
+                "upper": upper,
+            }
+        )
 
     def gains(self) -> pl.DataFrame:
         """The share of all passes that each depth captures. Its interval, over the depth, is the lift's."""

@@ -44,7 +44,9 @@ def equation_position(model: Model, stage: str, option: str) -> int:
     return 0
 
 
-def expected(amounts: Sequence[Amount], values: Sequence[Array], passing: Array, given: int | np.ndarray = 0) -> tuple[Array, Array]:
+def expected(
+    amounts: Sequence[Amount], values: Sequence[Array], passing: Array, given: int | np.ndarray = 0
+) -> tuple[Array, Array]:
     """Expected profit and expected cost. What stages already passed brought is past, and doesn't count."""
     earned, paid = np.zeros((2, *passing.shape[1:]))
     for amount, value in zip(amounts, values):

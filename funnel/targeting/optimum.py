@@ -1,4 +1,4 @@
-"""The search for the best levels of some covariates: a grid over all, then lines through the best, then a close look."""
+"""The search for the best levels: a grid over all, then lines through the best, then a close look."""
 
 import itertools
 import math

@@ -31,10 +31,19 @@ class Overlap(Result):
     notes: tuple[str, ...]
 
     def sections(self) -> list[Section]:
-        largest = self.differences.group_by("list", "other", "top", maintain_order=True).head(8) if len(self.differences) else None
+        largest = (
+            self.differences.group_by("list", "other", "top", maintain_order=True).head(8)
+            if len(self.differences)
+            else None
+        )
         return [
             Section("overlap", "Overlap", self.overlap, self.notes, main=True),
-            Section("differences", "Those on only one list: means, and their difference in standard deviations", self.differences, shown=largest),
+            Section(
+                "differences",
+                "Those on only one list: means, and their difference in standard deviations",
+                self.differences,
+                shown=largest,
+            ),
         ]
 
 
@@ -49,7 +58,10 @@ def overlap(
     given: Any = lists[0] if len(lists) == 1 and isinstance(lists[0], Mapping | list | tuple) else lists
     if not isinstance(given, Mapping):
         names = [str(one) if isinstance(one, str | os.PathLike) else f"list {i}" for i, one in enumerate(given, 1)]
-        given = {name if names.count(name) == 1 else f"{name} ({i})": one for i, (name, one) in enumerate(zip(names, given), 1)}
+        given = {
+            name if names.count(name) == 1 else f"{name} ({i})": one
+            for i, (name, one) in enumerate(zip(names, given), 1)
+        }
     if len(given) < 2:
         raise OptionError("overlap takes two or more lists.")
     depths, notes = {str(one): Depth.of(one) for one in as_list(top) or ["10%", "25%", "50%"]}, list[str]()
@@ -70,7 +82,7 @@ def overlap(
 def _open(source: Any, options: Source) -> Any:
     if isinstance(source, str) and not os.path.exists(source) and os.path.isfile(source.rpartition(":")[0]):
         refuse("cannot go with FILE:TABLE", table=options.get("table"))
-        return open_table(source.rpartition(":")[0], **options | {"table": source.rpartition(":")[2]})  # type: ignore[arg-type]
+        return open_table(source.rpartition(":")[0], **options | {"table": source.rpartition(":")[2]})
     return open_table(source, **options)
 
 
@@ -78,7 +90,9 @@ def _ids(table: Table) -> list[str]:
     """As `funnel score` writes them: the columns before the rank and score. Otherwise the first."""
     names = [fold(column) for column in table.columns]
     if any(name.startswith("p_") for name in names) and "score" in names:
-        return table.columns[: min(names.index(name) for name in ("rank", "score") if name in names)] or table.columns[:1]
+        return (
+            table.columns[: min(names.index(name) for name in ("rank", "score") if name in names)] or table.columns[:1]
+        )
     return [next((column for column in table.columns if fold(column) not in ("rank", *_KEYS)), table.columns[0])]
 
 
@@ -102,17 +116,23 @@ def _key(table: Table, ids: Sequence[str], loose: bool) -> str:
     return f"hash({', '.join(key_sql(table, column) if loose else table.text(column) for column in columns)})"
 
 
-def _keyed(tables: Mapping[str, Table], worths: Mapping[str, str], ids: Sequence[str], loose: bool) -> dict[str, pl.DataFrame]:
+def _keyed(
+    tables: Mapping[str, Table], worths: Mapping[str, str], ids: Sequence[str], loose: bool
+) -> dict[str, pl.DataFrame]:
     frames = {}
     for name, table in tables.items():
         key, source = _key(table, ids, loose), table.numbered if ROW in worths[name] or ids == ["row"] else table.source
-        frames[name] = frame = as_frame(table.batches(f"SELECT {key} AS key, CAST({worths[name]} AS DOUBLE) AS worth FROM {source}"))
+        frames[name] = frame = as_frame(
+            table.batches(f"SELECT {key} AS key, CAST({worths[name]} AS DOUBLE) AS worth FROM {source}")
+        )
         if frame.is_empty():
             raise DataError(f"{name} has no rows.")
         if not loose and frame["key"].n_unique() < len(frame):
             repeated = f"{key} IN (SELECT {key} FROM {table.numbered} GROUP BY 1 HAVING count(*) > 1)"
             example = table.example(repeated, table.text(table.column(ids[0])))
-            raise DataError(f"{name} has duplicate keys in {listed(ids)}: {example}. Name the whole key, with --id for each column.")
+            raise DataError(
+                f"{name} has duplicate keys in {listed(ids)}: {example}. Name the whole key, with --id for each column."
+            )
     return frames
 
 
@@ -125,32 +145,53 @@ def _covariates(table: Table, ids: Sequence[str], loose: bool) -> pl.DataFrame:
         if found.kind == "number" and (table.storage(column) == "number" or values[column] != sql.name(column)):
             selected[column] = f"nullif(CAST({values[column]} AS DOUBLE), 'nan')"
         elif found.kind in ("text", "boolean", "code"):
-            levels = table.rows(f"SELECT min(trim({cell})) FROM {table.source} WHERE {cell} IS NOT NULL GROUP BY lower(trim({cell})) ORDER BY 1 LIMIT 21")
+            levels = table.rows(
+                f"SELECT min(trim({cell})) FROM {table.source} WHERE {cell} IS NOT NULL GROUP BY "
+                f"lower(trim({cell})) ORDER BY 1 LIMIT 21"
+            )
             for (level,) in levels if len(levels) <= 20 else []:
-                selected[f"{column}[{level}]"] = f"CAST(coalesce(lower(trim({cell})) = lower({sql.text(level)}), false) AS DOUBLE)"
+                selected[f"{column}[{level}]"] = (
+                    f"CAST(coalesce(lower(trim({cell})) = lower({sql.text(level)}), false) AS DOUBLE)"
+                )
     return as_frame(table.batches(f"SELECT {sql.aliased(selected)} FROM {table.numbered}", len(selected)))
 
 
 def compare_lists(
     frames: Mapping[str, pl.DataFrame], depths: Mapping[str, Depth], everyone: pl.DataFrame | None, notes: list[str]
 ) -> Overlap:
-    """Each frame has a unique `key` and a `worth`. Rows tied at a cut count as partly in, so their order doesn't matter."""
+    """Each frame has a unique `key` and a `worth`. Rows tied at a cut count as partly in, whatever their order."""
     rows, differences = [], []
     for (name, one), (other_name, other) in itertools.combinations(frames.items(), 2):
         both = one.join(other, on="key", maintain_order="left")
         if both.is_empty():
             notes.append(f"{name} and {other_name} share no id. Check --id.")
         elif len(both) < max(len(one), len(other)):
-            advice = "" if everyone is not None else " If they were cut from a larger table, give it as --data for the chance overlap."
-            notes.append(f"{name} has {len(one) - len(both):,} ids that {other_name} lacks, and it {len(other) - len(both):,}; rank correlation is among the {len(both):,} on both.{advice}")
-        spearman = both.select(pl.corr("worth", "worth_right", method="spearman").fill_nan(None)).item() if len(both) > 1 else None
+            advice = (
+                ""
+                if everyone is not None
+                else " If they were cut from a larger table, give it as --data for the chance overlap."
+            )
+            notes.append(
+                f"{name} has {len(one) - len(both):,} ids that {other_name} lacks, and it "
+                f"{len(other) - len(both):,}; rank correlation is among the {len(both):,} on both.{advice}"
+            )
+        spearman = (
+            both.select(pl.corr("worth", "worth_right", method="spearman").fill_nan(None)).item()
+            if len(both) > 1
+            else None
+        )
         for label, depth in depths.items():
             shortest = min(len(one), len(other))
             size = min(shortest, depth.rows(shortest if everyone is None else len(everyone)))
             if (depth.count or 0) > size or (everyone is not None and size < depth.rows(len(everyone))):
                 notes.append(f"At the top {label}, a list has only {size:,} rows, so that is the depth.")
-            inside = [_membership(frame["worth"].to_numpy(), size, f"the top {label} of {own}", notes) for own, frame in ((name, one), (other_name, other))]
-            shared = both.select(pl.min_horizontal(inside[0](pl.col("worth")), inside[1](pl.col("worth_right"))).sum()).item()
+            inside = [
+                _membership(frame["worth"].to_numpy(), size, f"the top {label} of {own}", notes)
+                for own, frame in ((name, one), (other_name, other))
+            ]
+            shared = both.select(
+                pl.min_horizontal(inside[0](pl.col("worth")), inside[1](pl.col("worth_right"))).sum()
+            ).item()
             chance = size * len(both) / len(one) / len(other) if everyone is None else size / len(everyone)
             rows.append((name, other_name, label, size, round(shared), shared / size, chance, spearman))
             if everyone is not None:

@@ -37,7 +37,7 @@ class Averages:
 
 
 class Population:
-    """Searches and draws use a sample of each segment. Its rows are in random order, so any first few are a sample too."""
+    """Searches and draws use a sample of each segment. It is in random order, so its first rows are one too."""
 
     def __init__(self, forecast: Forecast, weight: str | None = None, by: str | None = None) -> None:
         self.forecast, table = forecast, forecast.table
@@ -45,7 +45,9 @@ class Population:
         self.labels, segment = [""], "0"
         if by:
             cell = table.text(table.column(by))
-            found = table.rows(f"SELECT {cell}, count(*) FROM {table.source} GROUP BY 1 ORDER BY 1 LIMIT {10 * _MOST_SEGMENTS}")
+            found = table.rows(
+                f"SELECT {cell}, count(*) FROM {table.source} GROUP BY 1 ORDER BY 1 LIMIT {10 * _MOST_SEGMENTS}"
+            )
             levels = Levels([row[0] for row in found], np.array([row[1:] for row in found]).reshape(-1, 1))
             self.labels = sorted(levels.labels(0), key=level_order)
             if len(self.labels) > _MOST_SEGMENTS:
@@ -62,7 +64,8 @@ class Population:
             f"CREATE TEMP TABLE {self.sample} AS "
             f"SELECT *, row_number() OVER (PARTITION BY {SEGMENT} ORDER BY hash({ROW})) - 1 AS {PLACE} "
             f"FROM {forecast.source(carried | {ROW: ROW}, numbered=True)} "
-            f"WHERE {WEIGHT} > 0 AND hash({ROW}) / 1.8446744073709552e19 < [{shares}][{SEGMENT} + 1] ORDER BY {SEGMENT}, {PLACE}"
+            f"WHERE {WEIGHT} > 0 AND hash({ROW}) / 1.8446744073709552e19 < [{shares}][{SEGMENT} + 1] ORDER BY "
+            f"{SEGMENT}, {PLACE}"
         )
         self._bases: dict[int, tuple[Array, Array]] = {}
 
@@ -86,7 +89,7 @@ class Population:
         return np.moveaxis(totals[:, 1:] / totals[:, :1].clip(1e-300), -1, 0)
 
     def with_draws(self, scenarios: Sequence[Scenario], means: Array, segment: int = 0) -> Averages:
-        """`means` moved by how far each draw lies from the point estimate, which a few hundred rows are enough to show."""
+        """`means` moved by how far each draw lies from the point estimate, which a few hundred rows show."""
         rows = int(np.clip(3_000 // len(scenarios), 150, 1_000))
         stream = self.forecast.stream(self._part(segment, rows), scenarios, [WEIGHT], self.forecast.pieces)
         (((weights,), found),) = stream
@@ -97,7 +100,9 @@ class Population:
 
         return Averages(means, means[:, None] + np.array(list(in_order(moved, found))))
 
-    def grid(self, covariates: Sequence[Covariate], cells: Sequence[Sequence[float | str]], segment: int, rows: int) -> Array:
+    def grid(
+        self, covariates: Sequence[Covariate], cells: Sequence[Sequence[float | str]], segment: int, rows: int
+    ) -> Array:
         """(cells, figures) on the first `rows` of the sample, with the covariates set to each cell's levels."""
         forecast, scenario, columns = self.forecast, Scenario(), {"__funnel_cell": pl.Series(range(len(cells)))}
         for number, (covariate, levels) in enumerate(zip(covariates, zip(*cells))):
@@ -105,7 +110,9 @@ class Population:
             codes = covariate.category.codes(levels) if covariate.category else {}
             columns[code := f"__funnel_code_{number}"] = pl.Series([codes.get(level, 0) for level in levels])
             scenario |= covariate.set_from(value, code)
-        touched = [one for one, (_, piece) in forecast.pieces.items() if set(inputs(piece.expression)) & set(scenario.changed)]
+        touched = [
+            one for one, (_, piece) in forecast.pieces.items() if set(inputs(piece.expression)) & set(scenario.changed)
+        ]
         if segment not in self._bases:  # one set of covariates is varied throughout, so the rest is summed once
             fixed = [one for one in forecast.pieces if one not in touched and forecast.model.point[one]]
             parts = list(forecast.stream(self._part(segment, 2 * _SAMPLE_ROWS), [Scenario()], [WEIGHT], fixed))
@@ -117,8 +124,13 @@ class Population:
 
         def fill(chunk: tuple[list[pa.Array], list[Inputs]]) -> None:
             (cell, place), (own,) = map(as_numpy, chunk[0]), chunk[1]
-            passing = forecast.chances.passing(base[:, place] + forecast.chances.indices(own.pieces, own.rows, intercepts=False))
-            figures[:-1, cell, place], figures[-1, cell, place] = passing, money.expected(forecast.amounts, own.amounts, passing)[0]
+            passing = forecast.chances.passing(
+                base[:, place] + forecast.chances.indices(own.pieces, own.rows, intercepts=False)
+            )
+            figures[:-1, cell, place], figures[-1, cell, place] = (
+                passing,
+                money.expected(forecast.amounts, own.amounts, passing)[0],
+            )
 
         forecast.table.connection.register(name := unique_name(), Stream(pl.DataFrame(columns)))
         try:

@@ -29,9 +29,14 @@ class Depth:
     @classmethod
     def of(cls, top: object) -> "Depth":
         text = str(top).strip()
-        if re.fullmatch(r"\d{1,15}|\d{1,3}([,_]\d{3}){1,4}", text, re.ASCII) and (count := int(re.sub("[,_]", "", text))):
+        if re.fullmatch(r"\d{1,15}|\d{1,3}([,_]\d{3}){1,4}", text, re.ASCII) and (
+            count := int(re.sub("[,_]", "", text))
+        ):
             return cls(count=count)
-        if re.fullmatch(r"\d{0,3}\.?\d{1,9} ?%", text, re.ASCII) and 0 < (share := Fraction(text[:-1].strip()) / 100) <= 1:
+        if (
+            re.fullmatch(r"\d{0,3}\.?\d{1,9} ?%", text, re.ASCII)
+            and 0 < (share := Fraction(text[:-1].strip()) / 100) <= 1
+        ):
             return cls(share=share)
         raise OptionError(f"--top takes a count such as 1000, or a share such as 10%, not '{top}'.")
 
@@ -40,7 +45,9 @@ class Depth:
 
     def rows_sql(self, total: str) -> str:
         share = self.share or Fraction(1)
-        return str(self.count or f"({total}::HUGEINT * {share.numerator} + {share.denominator - 1}) // {share.denominator}")
+        return str(
+            self.count or f"({total}::HUGEINT * {share.numerator} + {share.denominator - 1}) // {share.denominator}"
+        )
 
 
 def ranked(
@@ -63,14 +70,19 @@ def ranked(
         order = f"{sql.name(key)} DESC, {POSITION}"
         columns = ", ".join(sql.name(name) for name in names if name != GROUP)
         if grouped:
-            places = f"row_number() OVER (PARTITION BY {GROUP} ORDER BY {order}) AS __funnel_rank, count(*) OVER (PARTITION BY {GROUP}) AS __funnel_size"
+            places = (
+                f"row_number() OVER (PARTITION BY {GROUP} ORDER BY {order}) AS __funnel_rank, "
+                f"count(*) OVER (PARTITION BY {GROUP}) AS __funnel_size"
+            )
             query = (
                 f"SELECT {columns}, __funnel_rank, __funnel_size FROM (SELECT *, {places} FROM scored) "
                 f"WHERE __funnel_rank <= {depth.rows_sql('__funnel_size')} "
                 f"ORDER BY {f'{GROUP}, ' if budget is None else ''}{order}"
             )
         else:
-            query = f"SELECT {columns} FROM scored ORDER BY {order}" + f" LIMIT {depth.rows(total)}" * (depth.rows(total) < total)
+            query = f"SELECT {columns} FROM scored ORDER BY {order}" + f" LIMIT {depth.rows(total)}" * (
+                depth.rows(total) < total
+            )
         listed, spent = 0, 0.0
         for batch in Table(connection, "scored").batches(query, len(names)):
             rank, size = listed + 1 + np.arange(len(batch)), np.array(max(total, 1))

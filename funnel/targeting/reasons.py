@@ -46,11 +46,15 @@ class Reasons:
         effects = np.zeros((len(self.names) + 1, inputs.rows))
         for position, name in self.owners.items():
             stage, piece = self.forecast.pieces[position]
-            effects[self.names[name]] += (inputs.pieces[position] - piece.mean) * self.forecast.model.point[position] * slopes[stage]
+            effects[self.names[name]] += (
+                (inputs.pieces[position] - piece.mean) * self.forecast.model.point[position] * slopes[stage]
+            )
         effects = np.ascontiguousarray(effects.T)
         sizes, rows, found = np.abs(effects), np.arange(len(effects)), []
         for _ in range(self.count):
             largest = sizes.argmax(1)
-            found.append(np.where(sizes[rows, largest] > 1e-9, 2 * largest + (effects[rows, largest] > 0), len(self.labels) - 1))
+            found.append(
+                np.where(sizes[rows, largest] > 1e-9, 2 * largest + (effects[rows, largest] > 0), len(self.labels) - 1)
+            )
             sizes[rows, largest] = 0
         return np.array(found)

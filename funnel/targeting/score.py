@@ -16,7 +16,16 @@ from funnel.stages.model_file import as_model
 from funnel.stages.threads import single_blas
 from funnel.tables import sql
 from funnel.tables.arrays import as_numpy
-from funnel.tables.options import Assignments, LabelledOptions, Names, OutcomeOptions, Source, as_list, part, whole_number
+from funnel.tables.options import (
+    Assignments,
+    LabelledOptions,
+    Names,
+    OutcomeOptions,
+    Source,
+    as_list,
+    part,
+    whole_number,
+)
 from funnel.tables.sources import open_table
 from funnel.tables.table import Table
 from funnel.tables.writing import Destination, as_frame
@@ -75,7 +84,9 @@ def score(
     depth = Depth() if top is None else Depth.of(top)
     passed, last = stage_range(model, given, goal)
     amounts = parse_amounts(model, last, value, cost)
-    if budget is not None and not (isinstance(budget, Real) and budget >= 0 and any(one.option == "--cost" for one in amounts)):
+    if budget is not None and not (
+        isinstance(budget, Real) and budget >= 0 and any(one.option == "--cost" for one in amounts)
+    ):
         raise OptionError("--budget takes an amount of zero or more, and needs --cost.")
     offers, levels, baseline = offers_of(model, set, best, versus, already_made=open or bool(passed))
 
@@ -112,8 +123,13 @@ def score(
         batches = everyone.add(scorer.batches(), "Scored {:,} rows")
         if not no_rank:
             batches = ranked(batches, scorer.key, ids or ["row"], depth, budget)
-        batches = (one.drop_columns([name for name in (GROUP, SPEND) if name in one.schema.names]) for one in listed.add(batches, "Listed {:,} rows"))
-        frame = destination.write(batches, table, ids) if destination else as_frame(batches)
+        batches = (
+            one.drop_columns([name for name in (GROUP, SPEND) if name in one.schema.names])
+            for one in listed.add(batches, "Listed {:,} rows")
+        )
+        frame = None if destination else as_frame(batches)
+        if destination:
+            destination.write(batches, table, ids)
     _close(scorer, everyone, listed)
     return frame
 
@@ -141,7 +157,10 @@ def offers_of(
         ends = (covariate.number.low, covariate.number.high) if covariate.number else (0.0, 0.0)
         choices = covariate.levels(text, *ends, points=21)
         offers = [fixed | covariate.set_to(level) for level in choices]
-        levels = covariate.name, ", ".join(sql.text(one) if isinstance(one, str) else sql.number(one) for one in choices)
+        levels = (
+            covariate.name,
+            ", ".join(sql.text(one) if isinstance(one, str) else sql.number(one) for one in choices),
+        )
     if model.offer and not already_made and model.offer not in offers[0].absolute:
         raise OptionError(
             f"'{model.offer}' is an offer, and scoring it as it was would rank the last campaign's choices. "
@@ -153,10 +172,14 @@ def offers_of(
 def _pipeline(model: Model, table: Table, options: OutcomeOptions, goal: int) -> tuple[str, int]:
     """SQL for each row's progress, and the fewest stages that an open row has passed."""
     if model.kind == "collapsed":
-        raise OptionError("--open needs a model of each stage, which a collapsed model is not. Fit with --kind dependent.")
+        raise OptionError(
+            "--open needs a model of each stage, which a collapsed model is not. Fit with --kind dependent."
+        )
     outcomes = observed(model, table, options, live=True)
     waiting = {stage: count for stage in range(goal + 1) if (count := outcomes.count(stage)[2])}
-    log.warning(f"{sum(waiting.values()):,.0f} of {outcomes.rows:,} rows are still in the funnel; the others are not scored.")
+    log.warning(
+        f"{sum(waiting.values()):,.0f} of {outcomes.rows:,} rows are still in the funnel; the others are not scored."
+    )
     return outcomes.progress, min(waiting, default=goal)
 
 
@@ -185,7 +208,9 @@ class _Totals:
         for batch in batches:
             self.rows += len(batch)
             for column in batch.schema:
-                if column.type == pa.float64() and (column.name.startswith("p_") or column.name in ("expected_profit", "gain")):
+                if column.type == pa.float64() and (
+                    column.name.startswith("p_") or column.name in ("expected_profit", "gain")
+                ):
                     values = as_numpy(batch.column(column.name))
                     self.sums[column.name] = self.sums.get(column.name, 0.0) + values.sum()
                     self.losses += int((values < 0).sum()) if column.name == "expected_profit" else 0
@@ -195,10 +220,15 @@ class _Totals:
 
 def _close(scorer: Scorer, everyone: _Totals, listed: _Totals) -> None:
     for note, count in scorer.notes.most_common():
-        log.warning(f"{note} in {count:,} of {scorer.rows:,} rows, scored at the training average; see the note column.")
+        log.warning(
+            f"{note} in {count:,} of {scorer.rows:,} rows, scored at the training average; see the note column."
+        )
     if scorer.suppression:
         log.warning(f"--suppress matched {scorer.suppression.matched:,} rows, which are left out.")
-    names = {f"p_{equation.stage}": f"to pass {equation.stage}" for equation in scorer.forecast.model.equations[scorer.given :]}
+    names = {
+        f"p_{equation.stage}": f"to pass {equation.stage}"
+        for equation in scorer.forecast.model.equations[scorer.given :]
+    }
     names |= {"expected_profit": "profit"} if scorer.forecast.amounts else {}
     names |= {"gain": "gain over the baseline"} if scorer.baseline else {}
     lines = [f"Listed {listed.rows:,} of {everyone.rows:,} rows."]

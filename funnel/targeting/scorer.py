@@ -76,7 +76,9 @@ class Scorer:
         carried = {f"__funnel_kept_{i}": str(value) for i, value in enumerate([*kept.values(), *filters])}
         scenarios = [*self.offers, *([self.baseline] if self.baseline else [])]
         draws = Chances(forecast.model, self.goal + 1, draws=True) if self.intervals else None
-        stream = forecast.stream(forecast.source(carried), scenarios, [*carried, forecast.note_sql], forecast.pieces if draws else None)
+        stream = forecast.stream(
+            forecast.source(carried), scenarios, [*carried, forecast.note_sql], forecast.pieces if draws else None
+        )
 
         def chunks() -> Iterator[tuple[dict[str, pa.Array], list[Inputs], int | np.ndarray]]:
             position = 0
@@ -118,7 +120,9 @@ class Scorer:
             return passing, passing[self.goal], passing[self.goal]
         return passing, *money.expected(self.forecast.amounts, inputs.amounts, passing, given)
 
-    def _score(self, own: dict[str, pa.Array], inputs: list[Inputs], given: int | np.ndarray, draws: Chances | None) -> pa.RecordBatch:
+    def _score(
+        self, own: dict[str, pa.Array], inputs: list[Inputs], given: int | np.ndarray, draws: Chances | None
+    ) -> pa.RecordBatch:
         passing, worth, spend = self._outcome(inputs[0], given)
         choice = np.zeros(len(worth), np.int64)
         for number, other in enumerate(inputs[1 : len(self.offers)], 1):
@@ -149,7 +153,9 @@ class Scorer:
             labels = np.zeros((self.reasons.count, len(worth)), np.int64)
             for rows, some, passed in self._contenders(inputs, choice, worth - baseline, given, 16_384):
                 labels[:, rows] = self.reasons.labels_of(some, passed)
-            columns |= {f"reason_{number}": self.reasons.labels.take(as_arrow(one)) for number, one in enumerate(labels, 1)}
+            columns |= {
+                f"reason_{number}": self.reasons.labels.take(as_arrow(one)) for number, one in enumerate(labels, 1)
+            }
         return pa.RecordBatch.from_pydict(columns | own)
 
     def _contenders(

@@ -76,7 +76,13 @@ def target(
 
 
 def find_target(
-    model: Model, table: Table, vary: Sequence[str], goal: int, amounts: Sequence[Amount], by: str | None, weight: str | None
+    model: Model,
+    table: Table,
+    vary: Sequence[str],
+    goal: int,
+    amounts: Sequence[Amount],
+    by: str | None,
+    weight: str | None,
 ) -> Target:
     asked = {Covariate.of(model, name): text for name, _, text in (str(one).partition("=") for one in vary)}
     if not asked or len(asked) < len(vary):
@@ -112,7 +118,10 @@ class _Search:
     def _axis(self, covariate: Covariate, seen: Spread) -> Axis:
         text = self.asked[covariate]
         if not (text or len(seen.values)):
-            raise DataError(f"{covariate.name} is empty in the data, or in a segment. Give its levels, as in --vary {covariate.name}=1:5.")
+            raise DataError(
+                f"{covariate.name} is empty in the data, or in a segment. Give its levels, "
+                f"as in --vary {covariate.name}=1:5."
+            )
         low, high = (seen.quantile(0.01), seen.quantile(0.99)) if not text else (0.0, 0.0)
         if not text and covariate.is_stepped(seen.values[0], seen.values[-1]) and len(seen.values) == 2:
             low, high = seen.values  # a flag has two levels, however rare one is
@@ -120,7 +129,13 @@ class _Search:
         if covariate.category and not text:
             codes = covariate.category.codes(map(str, levels))
             return Axis([level for level in levels if codes[str(level)] in seen.values] or levels, False)
-        return Axis(levels, len(levels) == _POINTS and not covariate.category and "," not in text and not covariate.is_stepped(float(levels[0]), float(levels[-1])))
+        return Axis(
+            levels,
+            len(levels) == _POINTS
+            and not covariate.category
+            and "," not in text
+            and not covariate.is_stepped(float(levels[0]), float(levels[-1])),
+        )
 
     def _scenario(self, cell: Cell) -> Scenario:
         return reduce(or_, (covariate.set_to(level) for covariate, level in zip(self.covariates, cell)))
@@ -147,12 +162,19 @@ class _Search:
             summary.append((label, before, after, *interval(drawn[1]), after - before, *interval(drawn[1] - drawn[0])))
             for position, (covariate, axis) in enumerate(zip(self.covariates, axes[code])):
                 values, draws = self._curve(code, cell, position, axis, after)
-                curve += [(label, covariate.name, self._shown(level), *own) for level, *own in zip(axis.levels, values, *interval(draws.T))]
+                curve += [
+                    (label, covariate.name, self._shown(level), *own)
+                    for level, *own in zip(axis.levels, values, *interval(draws.T))
+                ]
                 marks = self._marks(label, covariate, axis, cell[position], self.seen[code][position], values, draws)
                 optimum.append((label, covariate.name, self._shown(cell[position]), *marks))
         return [
             pl.DataFrame(optimum, ["segment", "covariate", "level", "at_bound", "flat", "few_rows"], orient="row"),
-            pl.DataFrame(summary, ["segment", "before", "after", "lower", "upper", "gain", "gain_lower", "gain_upper"], orient="row"),
+            pl.DataFrame(
+                summary,
+                ["segment", "before", "after", "lower", "upper", "gain", "gain_lower", "gain_upper"],
+                orient="row",
+            ),
             pl.DataFrame(curve, ["segment", "covariate", "level", "estimate", "lower", "upper"], orient="row"),
         ]
 
@@ -167,7 +189,9 @@ class _Search:
         cells = [(*cell[:position], level, *cell[position + 1 :]) for level in axis.levels]
         *means, at_best = self.population.grid(self.covariates, [*cells, cell], code, 840_000 // len(cells))
         figures = np.array(means)
-        figures[:, self.figure] = figures[:, self.figure] * (after / at_best[self.figure] if self.figure >= 0 and at_best[self.figure] else 1)
+        figures[:, self.figure] = figures[:, self.figure] * (
+            after / at_best[self.figure] if self.figure >= 0 and at_best[self.figure] else 1
+        )
         figures[:, self.figure] += (after - at_best[self.figure]) * (self.figure < 0)
         steps = np.arange(0, len(cells), 4 if axis.continuous and len(cells) == _POINTS else 1)
         found = self.population.with_draws([self._scenario(cells[i]) for i in steps], 0 * figures[steps], code)
@@ -175,11 +199,20 @@ class _Search:
         return figures[:, self.figure], figures[:, self.figure, None] + moves
 
     def _marks(
-        self, label: str, covariate: Covariate, axis: Axis, level: float | str, seen: Spread, values: np.ndarray, draws: np.ndarray
+        self,
+        label: str,
+        covariate: Covariate,
+        axis: Axis,
+        level: float | str,
+        seen: Spread,
+        values: np.ndarray,
+        draws: np.ndarray,
     ) -> tuple[bool, bool, bool]:
         name, levels = f"{label}: {covariate.name}" if label else covariate.name, axis.levels
         # As good as the best: within half a percent of it, or not surely worse.
-        equal = (values >= values.max() - 0.005 * abs(values.max())) | (interval((draws[values.argmax()] - draws).T)[0] < 0)
+        equal = (values >= values.max() - 0.005 * abs(values.max())) | (
+            interval((draws[values.argmax()] - draws).T)[0] < 0
+        )
         ordered = not covariate.category and len(levels) > 2
         flat = bool(equal.mean() > 0.25 and equal.sum() > 1) if ordered else bool(equal.sum() > 1)
         at_bound = ordered and level in (levels[0], levels[-1])
@@ -191,7 +224,9 @@ class _Search:
             outside = not covariate.number.low <= float(level) <= covariate.number.high
         few_rows = bool(outside or seen.weights[near].sum() < max(30, 0.002 * seen.weights.sum()))
         if at_bound:
-            self.notes.append(f"{name} is best at the {'low' if level == levels[0] else 'high'} end of the range searched.")
+            self.notes.append(
+                f"{name} is best at the {'low' if level == levels[0] else 'high'} end of the range searched."
+            )
         if flat:
             good = [one for one, is_equal in zip(levels, equal) if is_equal]
             span = f"from {good[0]:.4g} to {good[-1]:.4g}" if ordered else ", ".join(map(str, good[:8]))

@@ -51,12 +51,20 @@ def test_each_command_prints_each_format(run, files, words, expected, style):
     result = run(*words.split(), "--format", style)
     assert result.code == 0
     assert expected in result.out
-    assert {"table": str, "csv": lambda text: pl.read_csv(io.StringIO(text)).height, "json": json.loads}[style](result.out)
+    assert {"table": str, "csv": lambda text: pl.read_csv(io.StringIO(text)).height, "json": json.loads}[style](
+        result.out
+    )
 
 
 @pytest.mark.parametrize(
     "words",
-    ["fit leads.csv --stage opend -o out.json", "fit none.csv --stage a -o out.json", "score leads.csv leads.csv -o out.csv", "score model.json model.json -o out.csv", "fit leads.csv --stage opened -o leads.csv"],
+    [
+        "fit leads.csv --stage opend -o out.json",
+        "fit none.csv --stage a -o out.json",
+        "score leads.csv leads.csv -o out.csv",
+        "score model.json model.json -o out.csv",
+        "fit leads.csv --stage opened -o leads.csv",
+    ],
 )
 def test_errors_exit_with_2_and_write_nothing(run, files, words):
     result = run(*words.split())

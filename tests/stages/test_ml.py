@@ -32,9 +32,13 @@ def test_independent_and_collapsed_agree_with_statsmodels(data):
     expected = np.hstack([[one.params, one.bse] for one in probits])
     assert figures(ml(data, kind="independent")) == pytest.approx(expected, rel=1e-6)
     whole = smf.probit("y2 ~ x1 + x12 + x2", frame)
-    assert figures(ml(data, kind="collapsed")) == pytest.approx(np.array([whole.fit(disp=0).params, whole.fit(disp=0).bse]), rel=1e-6)
+    assert figures(ml(data, kind="collapsed")) == pytest.approx(
+        np.array([whole.fit(disp=0).params, whole.fit(disp=0).bse]), rel=1e-6
+    )
     clustered = whole.fit(disp=0, cov_type="cluster", cov_kwds={"groups": frame.shop, "use_correction": False})
-    assert ml(data, kind="collapsed", cluster="shop").summary.std_error == pytest.approx(list(clustered.bse * np.sqrt(40 / 39)), rel=1e-6)
+    assert ml(data, kind="collapsed", cluster="shop").summary.std_error == pytest.approx(
+        list(clustered.bse * np.sqrt(40 / 39)), rel=1e-6
+    )
 
 
 def test_same_fit_when_shuffled_rescaled_or_weighted(data):
@@ -42,7 +46,9 @@ def test_same_fit_when_shuffled_rescaled_or_weighted(data):
     long = data[np.repeat(np.arange(len(data)), repeats)]
     for robust in (False, True):
         expected = figures(ml(long, robust=robust))
-        assert figures(ml(long.sample(fraction=1, shuffle=True, seed=1), robust=robust)) == pytest.approx(expected, rel=1e-6)
+        assert figures(ml(long.sample(fraction=1, shuffle=True, seed=1), robust=robust)) == pytest.approx(
+            expected, rel=1e-6
+        )
         assert figures(ml(data.with_columns(n=repeats), weight="n", robust=robust)) == pytest.approx(expected, rel=1e-6)
         scaled = figures(ml(long.with_columns(pl.col("x1") * 1e6), robust=robust))
         assert scaled * [1, 1e6, 1, 1, 1, 1, 1] == pytest.approx(expected, rel=1e-6)
@@ -65,7 +71,9 @@ def test_finds_the_highest_maximum_that_a_profile_shows():
         a, b = beta[0] + beta[1] * x, beta[2] + beta[3] * x
         total = log_ndtr(-a[first == 0]).sum()
         for sign, rows in ((1, second == 1), (-1, second < first)):
-            total += np.log(multivariate_normal(cov=[[1, sign * rho], [sign * rho, 1]]).cdf(np.c_[a, sign * b][rows]) + 1e-300).sum()
+            total += np.log(
+                multivariate_normal(cov=[[1, sign * rho], [sign * rho, 1]]).cdf(np.c_[a, sign * b][rows]) + 1e-300
+            ).sum()
         return -total
 
     profile = [-minimize(loss, [0, 0.4, 0, 0.2], args=rho).fun for rho in (-0.95, -0.5, 0, 0.5, 0.95)]
@@ -128,7 +136,17 @@ def test_open_rows_do_not_bias_the_collapsed_model():
     assert scores["score"].mean() == pytest.approx(data["y2"].mean(), abs=0.006)
 
 
-@pytest.mark.parametrize("options", [{"robust": True}, {"cluster": "shop"}, {"sweeps": 500}, {"method": "ml", "keep": "x1"}, {"kind": "joint"}, {"wieght": "x"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"robust": True},
+        {"cluster": "shop"},
+        {"sweeps": 500},
+        {"method": "ml", "keep": "x1"},
+        {"kind": "joint"},
+        {"wieght": "x"},
+    ],
+)
 def test_options_that_cannot_apply_are_refused(data, options):
     with pytest.raises(FunnelError, match=list(options)[-1]):
         funnel.fit(data, TWO, **options)

@@ -17,7 +17,9 @@ SAVED = Path(__file__).parent / "saved"
 def test_models_of_every_released_format_open_whole_and_score_the_same(path, tmp_path):
     """Never refresh these files: they stand for the models that users have saved."""
     model, expected = funnel.load(path), pl.read_csv(SAVED / "scores.csv")
-    assert funnel.score(model, expected, no_rank=True)["score"].to_list() == pytest.approx(expected[path.stem].to_list(), abs=1e-9)
+    assert funnel.score(model, expected, no_rank=True)["score"].to_list() == pytest.approx(
+        expected[path.stem].to_list(), abs=1e-9
+    )
     assert model.draws.height == len(json.loads(path.read_text())["parameter_draws"])
 
 
@@ -30,7 +32,13 @@ def test_a_saved_model_is_the_fitted_one(model, leads, tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("", "not a funnel model"), ('{"a": 1}', "not a funnel model"), ("[" * 10**5, "not a funnel"), ('{"format_version": 99}', "newer"), ('{"format_version": 1}', "damaged")],
+    [
+        ("", "not a funnel model"),
+        ('{"a": 1}', "not a funnel model"),
+        ("[" * 10**5, "not a funnel"),
+        ('{"format_version": 99}', "newer"),
+        ('{"format_version": 1}', "damaged"),
+    ],
     ids=range(5),
 )
 def test_other_files_get_a_clear_error(content, message, tmp_path):

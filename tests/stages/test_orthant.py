@@ -90,4 +90,6 @@ def test_derivatives_match_differences(size, shift):
         up, down = moved(one, 1e-4), moved(one, -1e-4)
         assert here.first(one) == pytest.approx((up.log_probability - down.log_probability) / 2e-4, rel=1e-3, abs=1e-6)
         for other in parameters:
-            assert here.second(one, other) == pytest.approx((up.first(other) - down.first(other)) / 2e-4, rel=2e-3, abs=1e-3)
+            assert here.second(one, other) == pytest.approx(
+                (up.first(other) - down.first(other)) / 2e-4, rel=2e-3, abs=1e-3
+            )

@@ -22,7 +22,7 @@ def bivariate(a, b, rho):
 
 
 def brute_force(cells):
-    """Posterior means of (slope 1, slope 2, rho) and their inclusions, summed over all patterns at points of the prior."""
+    """Posterior means of (slope 1, slope 2, rho) and their inclusions, over all patterns, at points of the prior."""
     uniform = qmc.Sobol(6, seed=1).random_base2(17)
     width, normal = np.exp(np.log(0.2) + uniform[:, 0] * np.log(1 / 0.2)), norm.ppf(uniform[:, 1:]).T
     logs, values = [], []
@@ -41,7 +41,9 @@ def brute_force(cells):
 
 
 @pytest.mark.parametrize("exact", [False, True])
-@pytest.mark.parametrize("cells", [{-1: [22, 12, 6], 1: [10, 9, 21]}, {-1: [6, 6, 0], 1: [0, 3, 9]}], ids=["weak", "separated"])
+@pytest.mark.parametrize(
+    "cells", [{-1: [22, 12, 6], 1: [10, 9, 21]}, {-1: [6, 6, 0], 1: [0, 3, 9]}], ids=["weak", "separated"]
+)
 def test_agrees_with_brute_force(cells, exact, monkeypatch):
     """One covariate on both stages, so nothing but the prior over exclusions identifies the correlation."""
     monkeypatch.setattr(sampler, "EFFECTIVE_DRAWS", 1000)
@@ -49,7 +51,9 @@ def test_agrees_with_brute_force(cells, exact, monkeypatch):
         monkeypatch.setattr(sampler.Sampler, "sample", lambda self: self.confirmed(self.weighted(self.warm_up())[0]))
     rows = [(x, int(end > 0), int(end > 1), n) for x, counts in cells.items() for end, n in enumerate(counts)]
     data = pl.DataFrame(rows, ["x", "a", "b", "n"], orient="row")
-    model = funnel.fit(data, ["a ~ x", "b ~ x"], weight="n", prior=funnel.Prior(slab_sd=(0.2, 1), intercept_sd=0.6))
+    model = funnel.fit(
+        data, ["a ~ x", "b ~ x"], weight="n", prior=funnel.Prior(terms=(1, 1), slab_sd=(0.2, 1), intercept_sd=0.6)
+    )
     means, spreads = brute_force({x: np.array(counts) for x, counts in cells.items()})
     found = np.array([model.summary.estimate, model.summary.inclusion, model.summary.std_error])[:, [1, 3, 4]]
     assert found[0] == pytest.approx(means[:3], abs=0.04)
@@ -69,8 +73,14 @@ def fitted():
 
 def test_finds_which_covariate_acts_on_which_stage(fitted):
     model = fitted[1]
-    found = model.coefficients.filter(pl.col("inclusion") > 0.5, pl.col("term") != "Intercept").select("stage", "term").rows()
-    assert found == [(f"y{stage}", f"x{i}") for stage, own in enumerate([(1, 2, 6), (3, 4, 5, 6), (6, 7, 8)], 1) for i in own]
+    found = (
+        model.coefficients.filter(pl.col("inclusion") > 0.5, pl.col("term") != "Intercept")
+        .select("stage", "term")
+        .rows()
+    )
+    assert found == [
+        (f"y{stage}", f"x{i}") for stage, own in enumerate([(1, 2, 6), (3, 4, 5, 6), (6, 7, 8)], 1) for i in own
+    ]
     assert model.correlations["lower"][0] < 0.661 < model.correlations["upper"][0]
     assert "positive. It is identified by x1, x2" in model.findings[0]
     assert model.diagnostics["least_effective_draws"] > 100
@@ -80,7 +90,10 @@ def test_finds_which_covariate_acts_on_which_stage(fitted):
 
 def test_one_point_scores_like_the_posterior_mean(fitted):
     data, model = fitted[0].head(400), fitted[1]
-    each = [funnel.score(msgspec.structs.replace(model, point=draw), data, no_rank=True)["score"] for draw in model.parameter_draws[::5]]
+    each = [
+        funnel.score(msgspec.structs.replace(model, point=draw), data, no_rank=True)["score"]
+        for draw in model.parameter_draws[::5]
+    ]
     scores = funnel.score(model, data, no_rank=True, intervals=True)
     assert np.abs(scores["score"] - np.mean(each, 0)).mean() < 0.002
     assert np.abs(scores["upper"] - np.quantile(each, 0.975, axis=0)).mean() < 0.005
@@ -101,14 +114,18 @@ def test_bends_follow_a_curve_and_ignore_outliers(kind):
     passed = 0.5 - np.abs(x) + random.normal(size=4000) > 0
     data = pl.DataFrame({"x": np.r_[x[:-1], 1e9], "shade": random.choice(list("abc"), 4000), "y": passed})
     model = funnel.fit(data, ["y"], kind=kind, keep="shade")
-    scores = funnel.score(model, pl.DataFrame({"x": [-1.5, 0, 1.5, 1e3, 1e12], "shade": ["a"] * 5}), no_rank=True)["score"]
+    scores = funnel.score(model, pl.DataFrame({"x": [-1.5, 0, 1.5, 1e3, 1e12], "shade": ["a"] * 5}), no_rank=True)[
+        "score"
+    ]
     assert scores[:3].to_list() == pytest.approx(ndtr([-1, 0.5, -1]), abs=0.05)
     assert scores[3] == scores[4]
     assert model.coefficients.filter(pl.col("term").str.starts_with("shade"))["inclusion"].to_list() == [1, 1]
 
 
 def test_separation_and_duplicates_give_a_finite_fit():
-    data = funnel.simulate("two-stage", rows=600).with_columns(twin=pl.col("x1") * 2, y2=pl.col("y1") * (pl.col("x2") > 0))
+    data = funnel.simulate("two-stage", rows=600).with_columns(
+        twin=pl.col("x1") * 2, y2=pl.col("y1") * (pl.col("x2") > 0)
+    )
     model = funnel.fit(data, ["y1 ~ x1 + twin + x12", "y2 ~ x2"])
     estimates = dict(model.coefficients.select("term", "estimate").rows())
     assert estimates["x1"] + 2 * estimates["twin"] == pytest.approx(0.5, abs=0.1)
@@ -143,7 +160,9 @@ def test_saturated_agrees_with_maximum_likelihood_and_owns_up_to_poor_mixing():
     assert "mixed poorly" in funnel.fit(data, ["y1", "y2"], method="saturated", sweeps=200).cautions[0]
 
 
-@pytest.mark.parametrize("settings", [{"slab_sd": (1, 0.1)}, {"terms": (0, 1)}, {"link_inclusion": 2}, {"link_sd": "wide"}])
+@pytest.mark.parametrize(
+    "settings", [{"slab_sd": (1, 0.1)}, {"terms": (0, 1)}, {"link_inclusion": 2}, {"link_sd": "wide"}]
+)
 def test_impossible_priors_are_refused(settings):
     with pytest.raises(funnel.FunnelError, match=next(iter(settings))):
         funnel.Prior(**settings)

@@ -82,7 +82,9 @@ def test_any_ordinary_dialect(clean, expected, tmp_path, style):
         rows.append([*cells, *(style["labels"][one] for one in outcomes), *[""] * style["trailing"]])
         rows += [style["blank"]] * (i % 100 == 99 and style["blank"] is not None)
     text = io.StringIO()
-    csv.writer(text, delimiter=style["separator"], quoting=style["quoting"], lineterminator=style["ending"]).writerows(rows)
+    csv.writer(text, delimiter=style["separator"], quoting=style["quoting"], lineterminator=style["ending"]).writerows(
+        rows
+    )
     content, path = text.getvalue().encode(style["encoding"]), tmp_path / ("a.csv.gz" if style["zipped"] else "a.csv")
     path.write_bytes(gzip.compress(content) if style["zipped"] else content)
     assert_same(path, expected)
@@ -112,15 +114,22 @@ def test_other_formats_and_globs(clean, expected, tmp_path):
 
 
 def test_a_column_that_changes_after_30000_rows(expected, tmp_path):
-    rows = [f"{i + 1},1000,5,Köln,no" for i in range(30_000)] + ["000123,1000,2.7,Köln,no", "12345678901234567890,1000,3,Köln,no"]
+    rows = [f"{i + 1},1000,5,Köln,no" for i in range(30_000)] + [
+        "000123,1000,2.7,Köln,no",
+        "12345678901234567890,1000,3,Köln,no",
+    ]
     (tmp_path / "a.csv").write_text("\n".join(["id,income,rate,town,member", *rows]), encoding="utf-8")
     scores = funnel.score(expected[0], tmp_path / "a.csv", no_rank=True).tail(2)
-    typed = pl.DataFrame({"id": ["000123", "12345678901234567890"], "income": 1000, "rate": [2.7, 3], "town": "Köln", "member": "no"})
+    typed = pl.DataFrame(
+        {"id": ["000123", "12345678901234567890"], "income": 1000, "rate": [2.7, 3], "town": "Köln", "member": "no"}
+    )
     assert scores.equals(funnel.score(expected[0], typed, no_rank=True))
 
 
 def test_long_ids_in_json_stay_exact(expected, tmp_path):
-    (tmp_path / "a.jsonl").write_text('{"id": 12345678901234567890123, "income": 1, "rate": 3, "town": "x", "member": true}')
+    (tmp_path / "a.jsonl").write_text(
+        '{"id": 12345678901234567890123, "income": 1, "rate": 3, "town": "x", "member": true}'
+    )
     assert str(funnel.score(expected[0], tmp_path / "a.jsonl")["id"][0]) == "12345678901234567890123"
 
 
@@ -144,7 +153,9 @@ def test_percent_signs_in_only_one_of_the_files(clean, expected):
 
 def test_an_ambiguous_mark_is_refused_until_something_settles_it(clean, tmp_path):
     whole = clean.with_columns(pl.col("income").round().cast(int), pl.col("rate").round().cast(int))
-    dotted = whole.with_columns(pl.col("income").map_elements(lambda value: f"{value:,}".replace(",", "."), return_dtype=str))
+    dotted = whole.with_columns(
+        pl.col("income").map_elements(lambda value: f"{value:,}".replace(",", "."), return_dtype=str)
+    )
     dotted.write_csv(tmp_path / "a.csv", separator=";")
     with pytest.raises(FunnelError, match=r"'income' has '\d+\.\d{3}' in row 1\b.*--decimal"):
         fit(tmp_path / "a.csv")
@@ -158,7 +169,12 @@ def test_an_ambiguous_mark_is_refused_until_something_settles_it(clean, tmp_path
         ("rate", "50plus", "'rate'.*'50plus' in row 8.*--categorical rate", None),
         ("rate", "18_24", "'rate'.*'18_24' in row 8", None),
         ("rate", "inf", "in row 8, column 'rate' is inf", None),
-        ("opened", "maybe", "'opened' has 'maybe' in row 8.*--passed opened=1", {"passed": "opened=1", "skipped": "drop"}),
+        (
+            "opened",
+            "maybe",
+            "'opened' has 'maybe' in row 8.*--passed opened=1",
+            {"passed": "opened=1", "skipped": "drop"},
+        ),
     ],
 )
 def test_a_cell_with_no_meaning_names_its_column_and_row(clean, column, cell, message, option):
@@ -192,16 +208,35 @@ def test_a_misspelt_column_and_the_log_of_zero(clean):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%y", "%d %b %Y", "%B %d, %Y", "%d-%b-%y", "%Y/%m/%d %H:%M", "%Y-%m-%dT%H:%M:%SZ", "%Y%m%d", "%m/%d/%Y %I:%M %p"]
+    "pattern",
+    [
+        "%Y-%m-%d",
+        "%d/%m/%Y",
+        "%m/%d/%y",
+        "%d.%m.%y",
+        "%d %b %Y",
+        "%B %d, %Y",
+        "%d-%b-%y",
+        "%Y/%m/%d %H:%M",
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%Y%m%d",
+        "%m/%d/%Y %I:%M %p",
+    ],
 )
 def test_dates_in_the_usual_spellings(pattern):
     days = pl.date_range(date(2025, 1, 1), date(2025, 6, 30), eager=True).cast(pl.Datetime)
-    data = pl.DataFrame({"came": days}).with_columns(won=pl.when(pl.int_range(len(days)) % 3 == 0).then(pl.col("came").dt.offset_by("4d")))
+    data = pl.DataFrame({"came": days}).with_columns(
+        won=pl.when(pl.int_range(len(days)) % 3 == 0).then(pl.col("came").dt.offset_by("4d"))
+    )
     spelt = data.select(pl.all().dt.strftime(pattern))
-    assert funnel.check(spelt, ["won"], entered="came").periods.equals(funnel.check(data, ["won"], entered="came").periods)
+    assert funnel.check(spelt, ["won"], entered="came").periods.equals(
+        funnel.check(data, ["won"], entered="came").periods
+    )
 
 
 def test_dates_that_read_two_ways_need_an_order():
     data = pl.DataFrame({"came": ["01/02/24", "03/02/24"] * 10, "won": [1, 0] * 10})
     assert "'01/02/24' in row 1" in funnel.check(data, ["won"], entered="came", window="0d").problems[0]
-    assert funnel.check(data, ["won"], entered="came", window="0d", date_order="dmy").periods["period"][0] == date(2024, 1, 29)
+    assert funnel.check(data, ["won"], entered="came", window="0d", date_order="dmy").periods["period"][0] == date(
+        2024, 1, 29
+    )

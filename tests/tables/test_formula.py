@@ -12,7 +12,11 @@ from funnel import FunnelError
 @pytest.fixture(scope="module")
 def data():
     random = np.random.default_rng(0)
-    columns = {"a": random.uniform(1, 3, 500), "b": random.normal(size=500), "risk": random.choice(["LOW", "HIGH", "MID"], 500)}
+    columns = {
+        "a": random.uniform(1, 3, 500),
+        "b": random.normal(size=500),
+        "risk": random.choice(["LOW", "HIGH", "MID"], 500),
+    }
     return pl.DataFrame(columns | {"wave": random.choice([2, 10], 500), "y": random.integers(0, 2, 500)})
 
 
@@ -33,7 +37,9 @@ def test_names(data, formula, terms):
     assert funnel.fit(data, [f"y ~ {formula}"], method="ml").coefficients["term"].to_list() == ["Intercept", *terms]
 
 
-@pytest.mark.parametrize("formula", ["risk * b", "risk:C(wave)", "a + risk:a", "log1p(a) + I(-a**2 + 3 * (b - 1) / a)", "risk * C(wave) * b"])
+@pytest.mark.parametrize(
+    "formula", ["risk * b", "risk:C(wave)", "a + risk:a", "log1p(a) + I(-a**2 + 3 * (b - 1) / a)", "risk * C(wave) * b"]
+)
 def test_spans_what_patsy_does(data, formula):
     theirs = smf.probit(f"y ~ {formula.replace('log1p', 'np.log1p')}", data.to_pandas()).fit(disp=0)
     assert funnel.fit(data, [f"y ~ {formula}"], method="ml").log_likelihood == pytest.approx(theirs.llf, abs=1e-7)
@@ -65,7 +71,35 @@ def test_refusals(data, formula, message):
         funnel.fit(data, [formula], method="ml")
 
 
-WORDS = ["a", "b", "risk", "y", "C(", "I(", "log(", "spline(", "(", ")", ")", "+", "+", "-", "*", ":", "/", "^", ".", "1", "0", "2.5", "`", "~", "'", "\0", "é"]
+WORDS = [
+    "a",
+    "b",
+    "risk",
+    "y",
+    "C(",
+    "I(",
+    "log(",
+    "spline(",
+    "(",
+    ")",
+    ")",
+    "+",
+    "+",
+    "-",
+    "*",
+    ":",
+    "/",
+    "^",
+    ".",
+    "1",
+    "0",
+    "2.5",
+    "`",
+    "~",
+    "'",
+    "\0",
+    "é",
+]
 
 
 @settings(max_examples=300)

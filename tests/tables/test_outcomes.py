@@ -10,7 +10,9 @@ from funnel import FunnelError
 
 def table(*groups):
     rows = [pattern for count, pattern in groups for _ in range(count)]
-    return pl.DataFrame(rows, {"a": pl.Int64, "b": pl.Int64}, orient="row").with_columns(id=pl.format("k{}", pl.int_range(len(rows))))
+    return pl.DataFrame(rows, {"a": pl.Int64, "b": pl.Int64}, orient="row").with_columns(
+        id=pl.format("k{}", pl.int_range(len(rows)))
+    )
 
 
 def counts(data, **options):
@@ -40,14 +42,18 @@ def test_a_skipped_stage_needs_a_decision():
 
 
 def test_named_labels():
-    data = table((50, (0, 0)), (20, (1, 1)), (9, (1, 0))).with_columns(b=pl.when(b=1).then(pl.lit(" won")).otherwise(pl.lit("Lost")))
+    data = table((50, (0, 0)), (20, (1, 1)), (9, (1, 0))).with_columns(
+        b=pl.when(b=1).then(pl.lit(" won")).otherwise(pl.lit("Lost"))
+    )
     assert counts(data, passed="b=Won")[1] == (20, 9, 0)
 
 
 def test_check_reports_all_problems_together_and_fit_refuses_the_same():
     data = table((50, (0, 0)), (2, (1, 1)), (9, (1, 0))).with_columns(x=pl.Series(["1"] * 60 + ["lots"]))
     problems = funnel.check(data, ["a ~ x + y", "b ~ 1"]).problems
-    assert [any(part in one for one in problems) for part in ("no column 'y'", "too few passes", "'lots' in row 61")] == [True] * 3
+    assert [
+        any(part in one for one in problems) for part in ("no column 'y'", "too few passes", "'lots' in row 61")
+    ] == [True] * 3
     with pytest.raises(FunnelError, match="3 problems"):
         funnel.fit(data, ["a ~ x + y", "b ~ 1"])
 

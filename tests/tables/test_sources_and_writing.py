@@ -42,7 +42,10 @@ def test_where_compares_numbers_and_keeps_row_numbers(leads, formulas, tmp_path)
     leads.write_csv(tmp_path / "a.csv", separator=";", decimal_comma=True)
     model = funnel.fit(leads, formulas[:1], method="ml")
     scores = funnel.score(model, tmp_path / "a.csv", where="offer_rate > 9.9 and Channel = 'app'", no_rank=True)
-    assert scores["row"].to_list() == leads.with_row_index(offset=1).filter(pl.col("offer_rate") > 9.9, channel="app")["index"].to_list()
+    assert (
+        scores["row"].to_list()
+        == leads.with_row_index(offset=1).filter(pl.col("offer_rate") > 9.9, channel="app")["index"].to_list()
+    )
     with pytest.raises(FunnelError, match="Did you mean 'age'"):
         funnel.score(model, leads, where="agee > 3")
     with pytest.raises(FunnelError, match="one SELECT"):
@@ -57,7 +60,14 @@ def test_into_replaces_only_when_asked_and_never_an_input(model, leads, crm, tmp
         with pytest.raises(FunnelError, match="is an input"):
             funnel.score(model, crm, into="Leads", replace=True, **options)
     with pytest.raises(FunnelError, match="income"):
-        funnel.score(model, crm, query="SELECT * REPLACE (income / (age - 30) AS income) FROM leads", into="scores", replace=True, no_rank=True)
+        funnel.score(
+            model,
+            crm,
+            query="SELECT * REPLACE (income / (age - 30) AS income) FROM leads",
+            into="scores",
+            replace=True,
+            no_rank=True,
+        )
     funnel.score(model, leads, into="everyone", database=crm, no_rank=True)
     funnel.score(model, leads, into="scores", database=tmp_path / "new.duckdb", top=10)
     for path in (crm, tmp_path / "new.duckdb"):
@@ -74,7 +84,13 @@ def test_into_streams_while_it_reads_the_same_database(tmp_path):
 
 def test_files_appear_whole_and_inputs_stay(model, leads, tmp_path):
     expected = funnel.score(model, leads, top=20).drop("note")
-    for name, read in (("a.csv", pl.read_csv), ("a.csv.gz", pl.read_csv), ("a.parquet", pl.read_parquet), ("a.jsonl", pl.read_ndjson), ("a.json", pl.read_json)):
+    for name, read in (
+        ("a.csv", pl.read_csv),
+        ("a.csv.gz", pl.read_csv),
+        ("a.parquet", pl.read_parquet),
+        ("a.jsonl", pl.read_ndjson),
+        ("a.json", pl.read_json),
+    ):
         funnel.score(model, leads, top=20, output=tmp_path / name)
         assert read(tmp_path / name).drop("note").equals(expected), name
     leads.write_csv(tmp_path / "in.csv")
@@ -82,7 +98,12 @@ def test_files_appear_whole_and_inputs_stay(model, leads, tmp_path):
     with pytest.raises(FunnelError, match="is an input"):
         funnel.score(model, tmp_path / "in.csv", output=tmp_path / "in.csv")
     with pytest.raises(FunnelError, match="'age' is inf"):
-        funnel.score(model, leads.with_columns(leads["age"].cast(float).scatter(5999, float("inf"))), no_rank=True, output=tmp_path / "a.csv")
+        funnel.score(
+            model,
+            leads.with_columns(leads["age"].cast(float).scatter(5999, float("inf"))),
+            no_rank=True,
+            output=tmp_path / "a.csv",
+        )
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
@@ -98,5 +119,7 @@ def test_text_never_runs_as_a_formula(model, leads, tmp_path):
     assert [row["customer_id"] for row in rows] == [*ids[:-1], "'=A1"]
     assert rows[0]["balance"] == "-5"
     columns = {column[0].value: column[1:] for column in openpyxl.load_workbook(tmp_path / "a.xlsx").active.columns}
-    assert [(cell.value, cell.data_type) for cell in columns["text"] + columns["customer_id"]] == [(text, "s") for text in texts + ids]
+    assert [(cell.value, cell.data_type) for cell in columns["text"] + columns["customer_id"]] == [
+        (text, "s") for text in texts + ids
+    ]
     assert columns["balance"][0].value == -5

@@ -21,7 +21,9 @@ def test_metrics_match_their_definitions_under_ties():
         assert found.metrics.filter(stage=stage).select("log_loss", "brier", "auc").row(0) == pytest.approx(expected)
     assert funnel.evaluate(TRUTH, data.sort("y2")).gains.equals(found.gains)
     tenth = found.calibration.row(0, named=True)
-    assert (tenth["lower"], tenth["upper"]) == pytest.approx(proportion_confint(tenth["actual"] * 300, 300, method="wilson"))
+    assert (tenth["lower"], tenth["upper"]) == pytest.approx(
+        proportion_confint(tenth["actual"] * 300, 300, method="wilson")
+    )
 
 
 def test_gains_count_the_top_of_the_list():
@@ -54,9 +56,13 @@ def test_overlap_matches_sets_and_describes_the_difference(model, leads, tmp_pat
     assert found.overlap["shared"].to_list() == pytest.approx([len(a & b) for a, b in tops], abs=1)
     assert found.overlap["chance"].to_list() == pytest.approx([100 / 6000, 0.1])
     both = one.join(other, on="customer_id")
-    assert found.overlap["rank_correlation"][0] == pytest.approx(spearmanr(both["score"], both["score_right"]).statistic)
+    assert found.overlap["rank_correlation"][0] == pytest.approx(
+        spearmanr(both["score"], both["score_right"]).statistic
+    )
     opens = found.differences.filter(top="100", covariate="emails_opened_last_year")["only_list"][0]
-    assert opens == pytest.approx(leads.filter(pl.col("customer_id").is_in(tops[0][0] - tops[0][1]))["emails_opened_last_year"].mean(), rel=0.02)
+    assert opens == pytest.approx(
+        leads.filter(pl.col("customer_id").is_in(tops[0][0] - tops[0][1]))["emails_opened_last_year"].mean(), rel=0.02
+    )
 
 
 def test_overlap_states_ties_and_other_ids_and_refuses_duplicates():
@@ -74,15 +80,21 @@ def test_overlap_states_ties_and_other_ids_and_refuses_duplicates():
 
 def test_compare_shows_lists_that_agree_while_targets_differ():
     data = funnel.simulate(rows=8000, rho=0.9)
-    found = funnel.compare(data, ["y1 ~ x1 + x2 + x12", "y2 ~ x1 + x2 + x12"], method="ml", folds=2, vary="x1", given="y1")
-    assert "worse: collapsed" in " ".join(found.findings)
+    found = funnel.compare(
+        data, ["y1 ~ x1 + x2 + x12", "y2 ~ x1 + x2 + x12"], method="ml", folds=2, vary="x1", given="y1"
+    )
+    assert found.differences.filter(kind="dependent", other="collapsed", metric="log_loss")["upper"][0] < 0
+    assert "targets for x1 differ" in found.findings[-1]
     assert found.metrics.filter(stage="end to end")["rows"].to_list() == [8000] * 3
     assert found.overlap["overlap"][0] > 0.9 > found.overlap.filter(given="y1")["overlap"][0]
     assert found.targets["level"][1] < 3.8 < found.targets["level"][0]
 
 
 def test_a_holdout_is_judged_as_evaluate_would():
-    data, stages = funnel.simulate(rows=3000, rho=0).with_columns(wave=pl.int_range(3000) % 3), ["y1 ~ x1 + x12", "y2 ~ x2 + x12"]
+    data, stages = (
+        funnel.simulate(rows=3000, rho=0).with_columns(wave=pl.int_range(3000) % 3),
+        ["y1 ~ x1 + x12", "y2 ~ x2 + x12"],
+    )
     found = funnel.compare(data, stages, method="ml", holdout="wave = 2")
     expected = funnel.evaluate(funnel.fit(data, stages, method="ml", where="wave < 2"), data, where="wave = 2").metrics
     assert found.metrics.filter(kind="dependent")["log_loss"].to_list() == pytest.approx(expected["log_loss"].to_list())

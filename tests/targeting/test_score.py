@@ -27,7 +27,9 @@ def test_scores_are_the_orthant_probabilities():
 
 
 @settings(max_examples=30)
-@given(st.lists(st.floats(-1e100, 1e100) | st.floats(-60, 60), min_size=8, max_size=8), st.sampled_from([None, "y1", "y2"]))
+@given(
+    st.lists(st.floats(-1e100, 1e100) | st.floats(-60, 60), min_size=8, max_size=8), st.sampled_from([None, "y1", "y2"])
+)
 def test_no_score_leaves_the_unit_interval(row, passed):
     data = pl.DataFrame([row], [f"x{i}" for i in range(1, 9)], orient="row")
     chances = plain(DESIGNS["three-stage"].true_model(), data, given=passed).select("p_y1", "p_y2", "p_y3").row(0)
@@ -36,14 +38,20 @@ def test_no_score_leaves_the_unit_interval(row, passed):
 
 def test_a_row_alone_scores_as_in_a_batch(model, leads):
     whole = plain(model, leads)["score"]
-    assert [plain(model, leads[i])["score"][0] for i in (0, 17, 5999)] == pytest.approx(whole[[0, 17, 5999]].to_list(), rel=1e-13)
+    assert [plain(model, leads[i])["score"][0] for i in (0, 17, 5999)] == pytest.approx(
+        whole[[0, 17, 5999]].to_list(), rel=1e-13
+    )
 
 
 @pytest.mark.parametrize("top", [None, 1000, "2.5%"])
 def test_best_first_and_ties_in_input_order(top):
     data = funnel.simulate(rows=280_001).with_columns(pl.col("x1", "x2", "x12").round())
     truth = DESIGNS["two-stage"].true_model()
-    expected = plain(truth, data).sort("score", descending=True, maintain_order=True).head({None: len(data), 1000: 1000, "2.5%": 7001}[top])
+    expected = (
+        plain(truth, data)
+        .sort("score", descending=True, maintain_order=True)
+        .head({None: len(data), 1000: 1000, "2.5%": 7001}[top])
+    )
     found = funnel.score(truth, data, top=top)
     assert found.drop("rank", "decile").equals(expected)
     assert found["rank"].to_list() == list(range(1, len(found) + 1))
@@ -51,7 +59,9 @@ def test_best_first_and_ties_in_input_order(top):
 
 
 def test_unseen_levels_and_new_gaps_take_the_training_average(model, leads, caplog):
-    odd = leads.head(3).with_columns(channel=pl.Series(["post", None, "app"]), emails_opened_last_year=pl.Series([2, 2, None]))
+    odd = leads.head(3).with_columns(
+        channel=pl.Series(["post", None, "app"]), emails_opened_last_year=pl.Series([2, 2, None])
+    )
     found, (start, branch, web, slope) = plain(model, odd, goal="opened"), model.point[:4]
     average = start + branch * (leads["channel"] == "branch").mean() + web * (leads["channel"] == "web").mean()
     expected = [average + slope * np.log1p(2)] * 2 + [start + slope * leads["emails_opened_last_year"].log1p().mean()]
@@ -63,8 +73,10 @@ def test_unseen_levels_and_new_gaps_take_the_training_average(model, leads, capl
 def test_profit_by_stage_and_a_budget(model, leads):
     money = {"value": ["10 * age", "applied=-3"], "cost": [0.5, "opened=CASE WHEN channel = 'app' THEN 1 ELSE 2 END"]}
     found = funnel.score(model, leads, columns="age,channel", **money)
-    spend = 0.5 + found["p_opened"] * (2 - (found["channel"] == "app"))
-    assert found["expected_profit"].to_numpy() == pytest.approx((10 * found["age"] * found["score"] - 3 * found["p_applied"] - spend).to_numpy())
+    spend = 0.5 + found["p_opened"] * (2 - (found["channel"] == "app").cast(int))
+    assert found["expected_profit"].to_numpy() == pytest.approx(
+        (10 * found["age"] * found["score"] - 3 * found["p_applied"] - spend).to_numpy()
+    )
     assert found["expected_profit"].is_sorted(descending=True)
     assert len(funnel.score(model, leads, budget=100, **money)) == (spend.cum_sum() <= 100).sum()
     with pytest.raises(FunnelError, match="coalesce"):
@@ -80,16 +92,27 @@ def test_groups_suppression_and_the_closing_summary(model, leads, caplog):
     assert found["customer_id"].equals(expected["customer_id"])
     assert found["rank"].to_list() == [1, 2, 3] * 4
     assert "matched 5 rows" in caplog.text
-    assert f"to pass bought: {found['score'].sum():.1f}, against {everyone['score'].slice(5).mean() * 12:.1f}" in caplog.text
+    assert (
+        f"to pass bought: {found['score'].sum():.1f}, against {everyone['score'].slice(5).mean() * 12:.1f}"
+        in caplog.text
+    )
 
 
 def test_suppression_matches_ids_that_lost_their_zeros(model, leads):
     data = leads.head(5).with_columns(pl.col("customer_id").str.slice(1))
-    assert plain(model, data, suppress=pl.DataFrame({"customer_id": [2, 4]}))["customer_id"].cast(int).to_list() == [1, 3, 5]
+    assert plain(model, data, suppress=pl.DataFrame({"customer_id": [2, 4]}))["customer_id"].cast(int).to_list() == [
+        1,
+        3,
+        5,
+    ]
 
 
 def test_a_live_pipeline(model, leads):
-    data = leads.head(5).with_columns(opened=pl.Series([None, 1, 1, 0, 1]), applied=pl.Series([None, None, 1, 0, 1]), bought=pl.Series([None, None, None, 0, 1]))
+    data = leads.head(5).with_columns(
+        opened=pl.Series([None, 1, 1, 0, 1]),
+        applied=pl.Series([None, None, 1, 0, 1]),
+        bought=pl.Series([None, None, None, 0, 1]),
+    )
     expected = [plain(model, data[i], given=passed)["score"][0] for i, passed in enumerate([None, "opened", "applied"])]
     found = plain(model, data, open=True)
     assert found["score"].to_list() == pytest.approx(expected)

@@ -25,7 +25,9 @@ def test_the_independent_model_aims_too_low_and_sees_an_effect_that_is_not_there
     data, dependent, independent = paper
     wrong, right = (funnel.target(model, data, ["x1"]) for model in (independent, dependent))
     grid = np.linspace(2.5, 4, 31)
-    assert wrong.optimum["level"][0] == pytest.approx(grid[np.argmax([mean(independent, data, x1=x) for x in grid])], abs=0.05)
+    assert wrong.optimum["level"][0] == pytest.approx(
+        grid[np.argmax([mean(independent, data, x1=x) for x in grid])], abs=0.05
+    )
     assert wrong.summary["after"][0] == pytest.approx(mean(independent, data, x1=wrong.optimum["level"][0]))
     assert wrong.summary["before"][0] == pytest.approx(mean(independent, data))
     assert right.summary["after"][0] - right.curve["estimate"][-1] < 0.005
@@ -58,7 +60,9 @@ def test_each_segment_is_searched_within_its_own_range():
     data = funnel.simulate(rows=3000).with_columns(side=pl.col("x1") > 0)
     found = funnel.target(DESIGNS["two-stage"].true_model(), data, "x1", by="side").optimum
     assert found["segment"].to_list() == ["false", "true"]
-    assert found["level"].to_list() == pytest.approx([data.filter(side=side)["x1"].quantile(0.99) for side in (False, True)], abs=0.1)
+    assert found["level"].to_list() == pytest.approx(
+        [data.filter(side=side)["x1"].quantile(0.99) for side in (False, True)], abs=0.1
+    )
 
 
 @pytest.mark.parametrize("at", [None, "y2"])

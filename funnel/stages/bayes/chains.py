@@ -6,12 +6,11 @@ import numpy as np
 from scipy.special import betaln
 
 from funnel.stages.bayes.collapsed import Held, Included, Integral
-from funnel.stages.bayes.prior import ALWAYS, Space
+from funnel.stages.bayes.prior import ALWAYS, TERMS, Space
 from funnel.stages.bayes.proposals import Proposals
 from funnel.stages.bayes.state import State, choose
 from funnel.stages.bayes.surrogate import Surrogate
 from funnel.stages.quadrature import Array
-
 
 
 class Chains:
@@ -22,7 +21,7 @@ class Chains:
         self.is_intercept = np.array([group.term is None for group in groups])[self.group_of]
         self.is_large = np.array([group.is_large for group in groups])[self.group_of]
         self.membership = (np.array([group.family for group in groups])[:, None] == np.arange(ALWAYS)).astype(float)
-        self.rates = np.array([prior.terms, prior.bends, prior.bends]).T
+        self.rates = np.array([prior.terms or (1.0, max(1, space.sizes[TERMS])), prior.bends, prior.bends]).T
         self.count = len(state.on)
         self.surrogate: Surrogate
         self.proposals: Proposals
@@ -61,11 +60,15 @@ class Chains:
             weights[:, span] = moved[..., span] = 0
             others = moved @ surrogate.gram[:, span, :-1].swapaxes(1, 2)
             pull = quadratic.pull[:, span] - np.einsum("kc,kcs->cs", own, others)
-            precision = ((own * own).T @ surrogate.gram[:, span, span].reshape(len(own), -1)).reshape(-1, group.size, group.size)
+            precision = ((own * own).T @ surrogate.gram[:, span, span].reshape(len(own), -1)).reshape(
+                -1, group.size, group.size
+            )
             evidence, drawn = _conditional(precision, slab, pull, random.standard_normal(pull.shape))
             if group.family != ALWAYS:
                 rest = counts[group.family] - on[:, number]
-                odds = (self.rates[0, group.family] + rest) / (self.rates[1, group.family] + self.space.sizes[group.family] - 1 - rest)
+                odds = (self.rates[0, group.family] + rest) / (
+                    self.rates[1, group.family] + self.space.sizes[group.family] - 1 - rest
+                )
                 on[:, number] = included = evidence + np.log(odds) > threshold
                 counts[group.family] = rest + included
                 drawn *= included[:, None]
@@ -81,12 +84,18 @@ class Chains:
 
     def _included(self, held: Held, on: np.ndarray) -> Included:
         precision = np.ones((self.count, len(self.group_of) + 1))
-        precision[:, :-1] = np.where(self.is_intercept, self.space.prior.intercept_sd**-2.0, self.state.width[:, None] ** -2.0)
+        precision[:, :-1] = np.where(
+            self.is_intercept, self.space.prior.intercept_sd**-2.0, self.state.width[:, None] ** -2.0
+        )
         return Included(held, on[:, self.group_of] & ~self.is_large, precision)
 
     def _held(self, stages: range) -> Held:
         stage_of = self.surrogate.stage_of[:-1]
-        return Held(self.surrogate, self.state.weights * (self.is_large | (stage_of < stages.start) | (stage_of >= stages.stop)), stages)
+        return Held(
+            self.surrogate,
+            self.state.weights * (self.is_large | (stage_of < stages.start) | (stage_of >= stages.stop)),
+            stages,
+        )
 
     def heights(self) -> Array:
         """Roughly how good a place each chain is in."""
@@ -112,10 +121,12 @@ class Chains:
         for step in (0.5, 0.15, 0.05, 0.15, 0.5):  # a palindrome, so that the whole is reversible
             proposed = stretch * np.exp(self.random.normal(0, step, self.count))
             stretch = np.where(self._accepts(height(proposed) - height(stretch)), proposed, stretch)
-        return replace(state, width=(stretch * state.width).clip(low, high), weights=staying + moving * stretch[:, None])
+        return replace(
+            state, width=(stretch * state.width).clip(low, high), weights=staying + moving * stretch[:, None]
+        )
 
     def _update_stage(self, stage: int) -> None:
-        """Metropolis on the links into a stage, and on its inclusions, with the weights that must follow integrated out."""
+        """Metropolis on a stage's links and inclusions, with the weights that must follow integrated out."""
         held = self._held(range(stage, self.surrogate.stages if stage and self.state.links.size else stage + 1))
         included = self._included(held, self.state.on)
         integral = included.integrate(self.state.links)

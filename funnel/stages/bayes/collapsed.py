@@ -96,7 +96,11 @@ class Included:
     def integrate(self, links: Array) -> Integral:
         """Up to the stages that these weights don't reach, which are constant."""
         held, (count, size) = self.held, self.slots.shape
-        slopes, pull, level = np.zeros((count, held.seen.stop, held.seen.stop)), np.zeros((count, size)), np.zeros(count)
+        slopes, pull, level = (
+            np.zeros((count, held.seen.stop, held.seen.stop)),
+            np.zeros((count, size)),
+            np.zeros(count),
+        )
         for stage, constants in held.surrogate.constants(links, held.seen).items():
             slopes[:, stage, : stage + 1] = constants[:, : stage + 1]
             level += ((held.pull[stage] - 0.5 * (held.gram[stage] @ constants[..., None])[..., 0]) * constants).sum(1)

@@ -42,7 +42,7 @@ class ExactChains(Chains):
         return accepted
 
     def _move_groups(self, visited: np.ndarray) -> None:
-        """In batches, since the more groups move at once, the likelier a refusal. Random order makes each reversible."""
+        """In batches, since moving many groups at once invites a refusal. Random order makes each reversible."""
         batches = int(np.clip(20_000 // self.space.design.rows, 4, 24)) if self.power == 1 else 2
         order = self.random.permutation(visited)
         for part in np.array_split(order, batches)[: len(order)]:
@@ -59,7 +59,9 @@ class ExactChains(Chains):
         """Only partly, by Crank-Nicolson steps."""
         for _ in range(2):
             step = self.steps.setdefault((self.power, stage), 0.5 * np.sqrt(self.power))
-            shocks = np.sqrt(1 - step**2) * self._shocks(included, integral) + step * self.random.standard_normal(included.slots.shape)
+            shocks = np.sqrt(1 - step**2) * self._shocks(included, integral) + step * self.random.standard_normal(
+                included.slots.shape
+            )
             accepted = self._adopt(replace(self.state, weights=included.write(integral.weights(shocks))))
             if self.tuning:
                 self.steps[self.power, stage] = min(1.0, step * np.exp(1.5 * (accepted.mean() - 0.45)))

@@ -40,7 +40,7 @@ class Reference:
 
     def probits(self, block: Block) -> Iterator[Probit]:
         indices = self.coefficients[: block.depth, : len(block.x)] @ block.x
-        log_reached = np.zeros(block.rows)
+        log_reached: Array = np.zeros(block.rows)
         for stage in range(block.depth):
             sign = block.sign(stage)
             signed = sign * indices[stage]
@@ -54,8 +54,10 @@ class Reference:
             yield Probit(indices[: stage + 1], sign * signed, block.weighted(sign * slope), block.weighted(curvature))
 
     def typical(self) -> list[tuple[Array, Array]]:
-        """For each stage after the first, the indices and η of rows evenly spaced by information, and of extreme ones."""
-        blocks = [list(self.probits(block.load())) for block in self.design.thinned(10_000).blocks if block.load().depth > 1]
+        """For each later stage, the indices and η of rows evenly spaced by information, and of extreme ones."""
+        blocks = [
+            list(self.probits(block.load())) for block in self.design.thinned(10_000).blocks if block.load().depth > 1
+        ]
         found = []
         for stage in range(1, self.design.stages):
             own = [probits[stage] for probits in blocks if len(probits) > stage]
@@ -74,7 +76,11 @@ def _bounded(indices: Array) -> Array:
     *earlier, own = indices.clip(-4, 4)
     shifts = [mills(index) for index in earlier]
     narrowing = [shift * (shift + index) for shift, index in zip(shifts, earlier)]
-    selection = [*shifts, *narrowing, *(one * other for one, other in itertools.combinations_with_replacement(shifts, 2))]
+    selection = [
+        *shifts,
+        *narrowing,
+        *(one * other for one, other in itertools.combinations_with_replacement(shifts, 2)),
+    ]
     curved = [own * one for one in (1, *selection, *earlier)] + [own**2 * one for one in (1, own, *narrowing)]
     return np.stack([np.ones_like(own), *earlier, *selection, *curved])
 
@@ -87,7 +93,9 @@ def _regress(values: Array, functions: Array, cutoff: float) -> Array:
 class Linearisation:
     """Of one stage after the first. Arrays over anchors are shaped (stages, anchors, typical rows)."""
 
-    def __init__(self, typical: Array, indices: Array, probits: Array, slopes: Array, links: Array, trust: Array) -> None:
+    def __init__(
+        self, typical: Array, indices: Array, probits: Array, slopes: Array, links: Array, trust: Array
+    ) -> None:
         leading = np.array([np.linalg.svd(own * trust[:, None], full_matrices=False)[2][0] for own in slopes])
         self.mix = _regress(leading * np.sqrt(typical.shape[1]), _bounded(typical), 1e-3)
         patterns, basis = self.functions(typical)
@@ -100,7 +108,9 @@ class Linearisation:
         """φ and B for rows with these reference indices."""
         bounded = _bounded(indices)
         patterns = self.mix @ bounded
-        return patterns, np.concatenate([bounded, *(pattern * indices[: stage + 1] for stage, pattern in enumerate(patterns))])
+        return patterns, np.concatenate(
+            [bounded, *(pattern * indices[: stage + 1] for stage, pattern in enumerate(patterns))]
+        )
 
 
 def linearise(reference: Reference, anchors: Array, trust: Array) -> list[Linearisation]:

@@ -27,7 +27,9 @@ class Polynomial:
         points, self.count = _coordinates(links), links.shape[1]
         self.centre = np.average(points, 0, weight)
         self.spread = np.sqrt(np.average((points - self.centre) ** 2, 0, weight)) + 1e-9
-        self.factors = np.array(list(itertools.combinations_with_replacement(range(self.count + 1), _DEGREES[self.count]))).T
+        self.factors = np.array(
+            list(itertools.combinations_with_replacement(range(self.count + 1), _DEGREES[self.count]))
+        ).T
         features = self._features(links) * weight[:, None]
         unit = 1 / np.linalg.norm(features, axis=0).clip(1e-300)
         self.coefficients = unit[:, None] * np.linalg.lstsq(features * unit, values * weight[:, None], rcond=1e-10)[0]

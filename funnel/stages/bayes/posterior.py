@@ -24,14 +24,18 @@ def estimate(training: Training, linked: bool, prior: Prior | None, seed: int, n
         raise OptionError(f"prior= takes a funnel.Prior, not a {type(prior).__name__}.")
     terms = [term for equation in training.equations for term in equation.terms]
     if (named := sum(len(term.pieces) for term in terms if not term.automatic)) > limits.COEFFICIENTS:
-        raise FitError(f"The formulas name {named:,} coefficients, and the limit is {limits.COEFFICIENTS:,}. Name fewer.")
+        raise FitError(
+            f"The formulas name {named:,} coefficients, and the limit is {limits.COEFFICIENTS:,}. Name fewer."
+        )
     design, equations = load_design(training, training.equations)
     sizes = family_sizes(equations)
     if design.size > sieve.MOST_COEFFICIENTS:
         log.info("Sifting %d candidate terms", len(terms))
         design, equations = load_design(training, sieve.sift(design, equations))
         if dropped := len(terms) - sum(len(equation.terms) for equation in equations):
-            notices.append(f"{dropped:,} of {len(terms):,} candidate terms showed no sign of an effect, and are left out.")
+            notices.append(
+                f"{dropped:,} of {len(terms):,} candidate terms showed no sign of an effect, and are left out."
+            )
     space = Space.of(design, equations, prior, sizes)
     sample = Sampler(space, linked, np.random.default_rng(seed)).sample()
     inclusion = sample.weights @ sample.draws.on
@@ -39,26 +43,44 @@ def estimate(training: Training, linked: bool, prior: Prior | None, seed: int, n
     coefficients = space.coefficients(sample.draws.weights)
     found = summarise(design, equations, coefficients, sample.draws.links, sample.weights, by_coefficient)
     findings = _findings(found, space.groups, inclusion) if linked else []
-    return replace(found, findings=findings, diagnostics=sample.diagnostics | {"slab_sd": float(sample.weights @ sample.draws.width)})
+    return replace(
+        found,
+        findings=findings,
+        diagnostics=sample.diagnostics | {"slab_sd": float(sample.weights @ sample.draws.width)},
+    )
 
 
 def _findings(found: Estimates, groups: Sequence[Group], inclusion: Array) -> list[str]:
     """In plain words, what identifies each correlation: covariates that act on the earlier stage and not the later."""
     acts: list[dict[str, float]] = [{} for _ in found.equations]
     for group, share in zip(groups, inclusion):
-        for column in {key[2:] for piece in (group.term.pieces if group.term else ()) for key in inputs(piece.expression)}:
+        for column in {
+            key[2:] for piece in (group.term.pieces if group.term else ()) for key in inputs(piece.expression)
+        }:
             acts[group.stage][column] = max(share, acts[group.stage].get(column, 0.0))
     pairs, summary, findings = correlation.pairs(len(acts)), found.summary, []
     for position, (stage, earlier) in enumerate(pairs, len(summary.estimate) - len(pairs)):
         later, before = (f"'{found.equations[i].stage}'" for i in (stage, earlier))
-        low, high, spread = (float(figures[position] or 0) for figures in (summary.lower, summary.upper, summary.std_error))
-        excluded = sorted(name for name, share in acts[earlier].items() if share > 0.8 and acts[stage].get(name, 0) < 0.5)
+        low, high, spread = (
+            float(figures[position] or 0) for figures in (summary.lower, summary.upper, summary.std_error)
+        )
+        excluded = sorted(
+            name for name, share in acts[earlier].items() if share > 0.8 and acts[stage].get(name, 0) < 0.5
+        )
         cause = f"{listed(excluded)}, which act{'s' * (len(excluded) == 1)} on {before} and not on {later}"
-        if high - low > 0.8 or spread > 0.22 or not excluded and low <= 0 <= high and high - low > 0.4:
-            reason = f"it rests on {cause}, but weakly" if excluded else f"no covariate clearly acts on {before} and not on {later}"
+        if high - low > 0.8 or spread > 0.22 or (not excluded and low <= 0 <= high and high - low > 0.4):
+            reason = (
+                f"it rests on {cause}, but weakly"
+                if excluded
+                else f"no covariate clearly acts on {before} and not on {later}"
+            )
             findings.append(f"The data say little about the correlation of {later} with {before}: {reason}.")
             continue
         verdict = "positive" if low > 0 else "negative" if high < 0 else "not clearly different from zero"
-        basis = f"It is identified by {cause}" if excluded else "No covariate clearly identifies it, so it rests on normal errors"
+        basis = (
+            f"It is identified by {cause}"
+            if excluded
+            else "No covariate clearly identifies it, so it rests on normal errors"
+        )
         findings.append(f"The correlation of {later} with {before} is {verdict}. {basis}.")
     return findings

@@ -20,15 +20,16 @@ TERMS, BENDS, RESPONSES, ALWAYS = range(4)
 class Prior:
     """Each term on each stage, and each link between stages, is exactly zero or drawn from a normal slab.
 
-    terms, bends: the Beta prior of the share that is in. An offer's interactions have a share of their own, with the
-        prior of the bends.
+    terms, bends: the Beta prior of the share that is in. For terms it is by default Beta(1, number of terms offered),
+        so that each further term must earn its place, and a few cannot cheaply mimic a link. An offer's interactions
+        have a share of their own, with the prior of the bends.
     slab_sd: the standard deviation of what a term adds to a stage's index. It is learnt, under a log-uniform prior on
         this range; one number fixes it.
     link_inclusion, link_sd: the probability that a link is in, and its standard deviation if so.
     intercept_sd: of a stage's index for a customer with average covariates.
     """
 
-    terms: tuple[float, float] = (1.0, 1.0)
+    terms: tuple[float, float] | None = None
     bends: tuple[float, float] = (1.0, 4.0)
     slab_sd: tuple[float, float] | float = (0.03, 1.0)
     link_inclusion: float = 0.5
@@ -36,7 +37,7 @@ class Prior:
     intercept_sd: float = 3.0
 
     def __post_init__(self) -> None:
-        pairs = {"terms": self.terms, "bends": self.bends, "slab_sd": self.slab_range}
+        pairs = {"terms": (1, 1) if self.terms is None else self.terms, "bends": self.bends, "slab_sd": self.slab_range}
         pairs |= {"link_sd": (self.link_sd,) * 2, "intercept_sd": (self.intercept_sd,) * 2}
         for name, pair in pairs.items():
             valid = isinstance(pair, Sequence) and len(pair) == 2
@@ -117,7 +118,9 @@ class Space:
                 own = features[group.span]
                 gram = next(one for one in products if len(one) > own.max())
                 covariance = gram[np.ix_(own, own)] - np.outer(gram[0, own], gram[0, own])
-                loadings[group.span, group.span] = _slab_shape(group.term, covariance, design.scale[own], design.largest[own])
+                loadings[group.span, group.span] = _slab_shape(
+                    group.term, covariance, design.scale[own], design.largest[own]
+                )
         return cls(design, prior, groups, loadings, sizes)
 
     def coefficients(self, weights: Array) -> Array:

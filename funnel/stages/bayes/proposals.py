@@ -19,13 +19,17 @@ _FROM_PRIOR = 0.1
 
 
 class Proposals:
-    def __init__(self, space: Space, surrogate: Surrogate, history: State, chains: int, random: np.random.Generator) -> None:
+    def __init__(
+        self, space: Space, surrogate: Surrogate, history: State, chains: int, random: np.random.Generator
+    ) -> None:
         self.space, self.history, self.random = space, history, random
         groups, inclusion = space.groups, history.on.mean(0)
         doubt = np.minimum(inclusion, 1 - inclusion)
         is_large = np.array([group.is_large for group in groups])
         is_free = np.array([group.family != ALWAYS for group in groups])
-        self.visits = np.where(is_large, 0.4, is_free * np.clip(doubt * np.clip(30 / (doubt.sum() + 1e-9), 2, 15), 0.08, 1))
+        self.visits = np.where(
+            is_large, 0.4, is_free * np.clip(doubt * np.clip(30 / (doubt.sum() + 1e-9), 2, 15), 0.08, 1)
+        )
 
         # A group that another can stand in for moves only when both are integrated out, or are swapped.
         self.switchable = np.flatnonzero(is_free & ~is_large)
@@ -40,8 +44,12 @@ class Proposals:
         self.stage_of = np.array([groups[number].stage for number in self.switchable], int)
         self.partners = np.cumsum((alike**2 + 1e-9) * (self.stage_of[:, None] == self.stage_of), 1)
         self.overlap = alike.max(1, initial=0) ** 2
-        self.urges = (doubt[self.switchable] + 0.01 + 0.2 * self.overlap * inclusion[self.switchable]) * (0.1 + self.overlap)
-        self.switches = [min(2, int(self.overlap[self.stage_of == stage].sum() / 2 + 0.7)) for stage in range(space.design.stages)]
+        self.urges = (doubt[self.switchable] + 0.01 + 0.2 * self.overlap * inclusion[self.switchable]) * (
+            0.1 + self.overlap
+        )
+        self.switches = [
+            min(2, int(self.overlap[self.stage_of == stage].sum() / 2 + 0.7)) for stage in range(space.design.stages)
+        ]
 
         # Weights that the data say little about would pin the slab's width, so they stretch with it.
         information = np.add.reduceat(surrogate.gram.sum(0).diagonal()[:-1], starts) / [group.size for group in groups]
@@ -53,7 +61,9 @@ class Proposals:
         self.coupled = [self._coupled(stage) for stage in range(space.design.stages)]
         present = np.maximum((history.links != 0).sum(0), 1)
         deviations = np.where(history.links != 0, history.links - history.links.sum(0) / present, 0)
-        self.spread = np.where(present > 10, np.sqrt((deviations**2).sum(0) / present).clip(1e-4), 0.1 * space.prior.link_sd)
+        self.spread = np.where(
+            present > 10, np.sqrt((deviations**2).sum(0) / present).clip(1e-4), 0.1 * space.prior.link_sd
+        )
 
     def _efforts(self, chains: int) -> Array:
         """How often to visit each stage: in proportion to how slowly its links have been moving."""
@@ -70,7 +80,9 @@ class Proposals:
         if not (stage and self.history.links.size and len(candidates)):
             return candidates[:0]
         links = self.history.links[:, _links_into(stage)]
-        signs, on = (values - values.mean(0) for values in (np.column_stack([links, links != 0]), self.history.on[:, candidates]))
+        signs, on = (
+            values - values.mean(0) for values in (np.column_stack([links, links != 0]), self.history.on[:, candidates])
+        )
         shared = ((signs.T @ on) ** 2 / (np.outer((signs**2).sum(0), (on**2).sum(0)) + 1e-9)).max(0)
         best = np.argsort(-shared)[:4]
         return np.asarray(candidates[best[shared[best] > 0.03]])
@@ -87,12 +99,18 @@ class Proposals:
         yield from [partial(self._switch, stage)] * self.switches[stage]
         if len(coupled := self.coupled[stage]):
             for _ in range(stage + 1 if stage == self.space.design.stages - 1 else 1):
-                yield partial(self._redraw, self.random.permutation(_links_into(stage))[:2], coupled[: self.random.integers(1, 5)])
+                yield partial(
+                    self._redraw, self.random.permutation(_links_into(stage))[:2], coupled[: self.random.integers(1, 5)]
+                )
 
     def _redraw(self, chosen: np.ndarray, groups: np.ndarray, old: State) -> tuple[State, Array]:
-        """Some links and inclusions: from their prior, or from a kernel around an earlier draw, which keeps its zeros."""
+        """Some links and inclusions: from their prior, or near an earlier draw, keeping its zeros."""
         count, prior, random = len(old), self.space.prior, self.random
-        centres, patterns, bandwidth = self.centres.links[:, chosen], self.centres.on[:, groups], 0.25 * self.spread[chosen]
+        centres, patterns, bandwidth = (
+            self.centres.links[:, chosen],
+            self.centres.on[:, groups],
+            0.25 * self.spread[chosen],
+        )
         picked, afresh = random.integers(_KERNELS, size=count), random.random((count, 1)) < _FROM_PRIOR
         near = centres[picked] + bandwidth * random.standard_normal((count, len(chosen))) * (centres[picked] != 0)
         links, on = old.links.copy(), old.on.copy()
@@ -123,7 +141,9 @@ class Proposals:
         partners = self.partners[first]
         second = (partners < partners[:, -1:] * (1 - self.random.random((count, 1)))).sum(1)
         on[range(count), self.switchable[first]] ^= True
-        on[range(count), self.switchable[second]] ^= (self.random.random(count) < 0.7 * self.overlap[first]) & (first != second)
+        on[range(count), self.switchable[second]] ^= (self.random.random(count) < 0.7 * self.overlap[first]) & (
+            first != second
+        )
         return replace(old, on=on), 0.0
 
 

@@ -61,5 +61,7 @@ class Step:
         slopes = np.linalg.solve(inner, cross[..., None])[..., 0]
         _, mean, covariance = propagate(np.reshape(self.earlier, (size, -1)), inner.repeat(rows, 0), sweeps=1)
         shift = np.einsum("cri,ci->cr", mean.reshape(count, rows, size), slopes)
-        variance = np.einsum("crij,cij->cr", covariance.reshape(count, rows, size, size), slopes[:, :, None] * slopes[:, None])
+        variance = np.einsum(
+            "crij,cij->cr", covariance.reshape(count, rows, size, size), slopes[:, :, None] * slopes[:, None]
+        )
         return shift, np.sqrt(variance + 1 - (slopes * cross).sum(1, keepdims=True))

@@ -51,7 +51,8 @@ class Sampler:
         """Scattered, so that agreement of the chains means something."""
         free = np.array([group.family != ALWAYS for group in self.space.groups])
         on = ~free | (self.random.random((self.count, len(free))) < min(0.5, 30 / len(free)))
-        width = np.exp(self.random.uniform(*np.log(self.space.prior.slab_range), self.count)).clip(*self.space.prior.slab_range)
+        low, high = self.space.prior.slab_range
+        width = (low * (high / low) ** self.random.random(self.count)).clip(low, high)
         return State(on, np.zeros((self.count, self.design.size)), self._from_prior(self.count), width)
 
     def exact(self, state: State) -> Array:
@@ -162,7 +163,7 @@ class Sampler:
         """The sample, and whether it passed. It fails where the weights are too uneven."""
         thin = min(4, self._thinning(self.history, 2, np.exp(-(misfit**2))))
         trusted = self.design.rows > _LARGE_TABLE and misfit < 0.25
-        more, parts, logs = (2048 if self.cheap or trusted else 1024) // self.count, [], []
+        more, parts, logs = (2048 if self.cheap or trusted else 1024) // self.count, list[State](), list[Array]()
         while True:
             log.info("Drawing from the posterior: %d draws so far", sum(map(len, parts)))
             half = self.run(more // 2, thin)
@@ -172,7 +173,9 @@ class Sampler:
             wanted = EFFECTIVE_DRAWS * (4 if self.cheap and len(parts) == 1 else 1)
             sample, shortfall = self._check(joined(parts), np.concatenate(logs), wanted)
             efficiency, shape = sample.diagnostics["weight_efficiency"], sample.diagnostics["pareto_k"]
-            hopeless = efficiency < 0.02 or (shape > PARETO_K and efficiency < 0.1 * len(parts)) or len(parts) >= _MOST_BATCHES
+            hopeless = (
+                efficiency < 0.02 or (shape > PARETO_K and efficiency < 0.1 * len(parts)) or len(parts) >= _MOST_BATCHES
+            )
             if shortfall <= 1 or hopeless:
                 return sample, shortfall <= 1
             thin = max(thin, self._thinning(parts[-1], thin, efficiency) if shortfall > 2 else 0)

@@ -59,7 +59,7 @@ class _Depth:
 
 
 def _draw_covariance(squares: Sequence[Array], counts: Sequence[int], random: np.random.Generator) -> Array:
-    """The inverse Wishart factors into a regression of each error on the earlier ones, among the rows that reached it."""
+    """The inverse Wishart factors into a regression of each error on the earlier ones, among those who reached it."""
     stages = len(counts)
     unmixing, variances = np.eye(stages), np.empty(stages)
     for stage in range(stages):
@@ -74,11 +74,14 @@ def _draw_covariance(squares: Sequence[Array], counts: Sequence[int], random: np
 
 def estimate(design: Design, equations: Sequence[Equation], linked: bool, seed: int, sweeps: int | None) -> Estimates:
     if sum(stored.load().total for stored in design.blocks) * len(design.centre) > _MOST_VALUES:
-        raise FitError("The table is too large for --method saturated, which draws a utility for every customer. Use bayes.")
+        raise FitError(
+            "The table is too large for --method saturated, which draws a utility for every customer. Use bayes."
+        )
     random, stages, sweeps = np.random.default_rng(seed), design.stages, sweeps or SWEEPS
     depths = [_Depth(design, depth) for depth in range(1, stages + 1)]
     counts = [sum(len(one.last_sign) for one in depths[stage:]) for stage in range(stages)]
-    coefficients, covariance = np.zeros(design.size), np.eye(stages)
+    coefficients: Array = np.zeros(design.size)
+    covariance: Array = np.eye(stages)
     thin, kept = 1 + sweeps // 10_001, []
     for sweep in range(sweeps):
         if not sweep % 200:

@@ -38,7 +38,10 @@ def sift(design: Design, equations: Sequence[Equation]) -> list[Equation]:
             if room <= 0:
                 break
     return [
-        restate(equation, terms=tuple(one.term for one, kept in zip(groups, chosen) if kept and one.stage == stage and one.term))
+        restate(
+            equation,
+            terms=tuple(one.term for one, kept in zip(groups, chosen) if kept and one.stage == stage and one.term),
+        )
         for stage, equation in enumerate(equations)
     ]
 
@@ -52,15 +55,21 @@ def _evidence(design: Design, fitted: Array, groups: Sequence[Group]) -> Array:
             signed = block.sign(stage) * fitted[stage, : len(block.x)] @ block.x
             slope = mills(signed)
             found[0, stage, : len(block.x)] = block.x @ block.weighted(block.sign(stage) * slope)
-            found[1, stage, : len(block.x)] = np.einsum("fr,fr,r->f", block.x, block.x, block.weighted(slope * (slope + signed)))
+            found[1, stage, : len(block.x)] = np.einsum(
+                "fr,fr,r->f", block.x, block.x, block.weighted(slope * (slope + signed))
+            )
         return found
 
     slopes, information = np.sum(list(design.map(scores)), 0)
-    squares = np.concatenate([(slopes**2 / (information + 10))[stage, own] for stage, own in enumerate(design.features)])
+    squares = np.concatenate(
+        [(slopes**2 / (information + 10))[stage, own] for stage, own in enumerate(design.features)]
+    )
     # A bend's pieces are nearly one direction, so they count once. They are also less likely in advance.
     return np.array(
         [
-            squares[one.span].max() - 4 if one.term and one.term.role == "bend" else (squares[one.span] - 1).sum() / np.sqrt(one.size)
+            squares[one.span].max() - 4
+            if one.term and one.term.role == "bend"
+            else (squares[one.span] - 1).sum() / np.sqrt(one.size)
             for one in groups
         ]
     )

@@ -27,11 +27,15 @@ def summarise(
     """`coefficients` are standardised, a row for each draw. `inclusion` is that of each coefficient."""
     correlations, faint = correlation.from_links(links), np.zeros(design.size, bool)
     for group in groups_of(design, equations):
-        faint[group.span] = inclusion[group.span.start] < 0.05 and np.linalg.norm(weights @ coefficients[:, group.span]) < 0.002
+        faint[group.span] = (
+            inclusion[group.span.start] < 0.05 and np.linalg.norm(weights @ coefficients[:, group.span]) < 0.002
+        )
     parameters = np.concatenate([design.in_own_units(coefficients), correlations], 1)
     kept = np.searchsorted(np.cumsum(weights), (np.arange(DRAWS) + 0.5) / DRAWS)
     # Terms too faint to move any score are left out of the point, which keeps scoring and its SQL short.
-    point = _point(design, weights @ coefficients * ~faint, weights @ correlations, coefficients[kept], correlations[kept])
+    point = _point(
+        design, weights @ coefficients * ~faint, weights @ correlations, coefficients[kept], correlations[kept]
+    )
     return Estimates(
         list(equations),
         np.concatenate([design.in_own_units(point), weights @ correlations]),
@@ -61,13 +65,17 @@ def _point(design: Design, mean: Array, mean_correlations: Array, coefficients: 
         x = np.concatenate([block.x[:width] for block in reached], 1)
         indices = list(drawn[:, : stage + 1, :width].swapaxes(0, 1) @ x)
         logs = [
-            np.logaddexp.reduce(Orthant(matrices[:, :size, :size], rough=True).log_probability(indices[:size]) - np.log(len(drawn)))
+            np.logaddexp.reduce(
+                Orthant(matrices[:, :size, :size], rough=True).log_probability(indices[:size]) - np.log(len(drawn))
+            )
             if size
             else 0.0
             for size in (stage, stage + 1)
         ]
         target = probit(np.asarray(logs[1] - logs[0])).clip(-6)
-        weight = np.concatenate([block.weighted(np.ones(block.rows)) for block in reached]) * mills(target) * mills(-target)
+        weight = (
+            np.concatenate([block.weighted(np.ones(block.rows)) for block in reached]) * mills(target) * mills(-target)
+        )
         directions = np.zeros((stage + 2, dense.shape[1]))
         directions[0, 0], directions[1:, features[1:]] = 1, dense[: stage + 1, features[1:]]
         directions *= (dense[stage] != 0) | (np.arange(dense.shape[1]) == 0)

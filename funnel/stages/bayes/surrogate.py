@@ -1,7 +1,8 @@
 """A stand-in for the log-likelihood that is quadratic in the coefficients at any value of the links.
 
 The likelihood is a sum of probits in each stage's η. Each is expanded to second order around a reference fit, and η is
-linear in T = (t ∘ weights, u): see linearisation.py. So one Gram matrix for each stage, in -½ T'GT + h'T, serves all links.
+linear in T = (t ∘ weights, u): see linearisation.py. So one Gram matrix for each stage, in -½ T'GT + h'T, serves
+all links.
 """
 
 from copy import copy
@@ -26,7 +27,7 @@ class Quadratic:
 
 class Surrogate:
     def __init__(self, space: Space, weights: Array, links: Array, anchors: Array, trust: Array) -> None:
-        """Around the reference `weights` and `links`. It is accurate near the `anchors`, as far as `trust` weighs each."""
+        """Around `weights` and `links`. It is accurate near the `anchors`, as far as `trust` weighs each."""
         design = self.design = space.design
         self.stages, self.spans, self.linked = design.stages, design.spans, bool(len(links))
         self.stage_of = np.array([*(group.stage for group in space.groups for _ in range(group.size)), 0])
@@ -37,9 +38,9 @@ class Surrogate:
             sums[: len(parts)] = map(np.add, sums, parts)
 
         # The last row and column stay zero: chains with fewer terms than others are padded with them.
-        self.gram = np.zeros((self.stages, design.size + 1, design.size + 1))
-        self.pull = np.zeros((self.stages, design.size + 1))
-        self.cross, self.basis_gram, self.basis_pull = [], [], []
+        self.gram: Array = np.zeros((self.stages, design.size + 1, design.size + 1))
+        self.pull: Array = np.zeros((self.stages, design.size + 1))
+        self.cross, self.basis_gram, self.basis_pull = list[Array](), list[Array](), list[Array]()
         for stage, products in enumerate(sums):
             known = self.known(stage)
             loadings, width = space.loadings[known, known], known.stop - known.start
@@ -53,7 +54,9 @@ class Surrogate:
         """The surrogate of the likelihood raised to a power."""
         other = copy(self)
         other.gram, other.pull = power * self.gram, power * self.pull
-        other.cross, other.basis_gram, other.basis_pull = ([power * one for one in own] for own in (self.cross, self.basis_gram, self.basis_pull))
+        other.cross, other.basis_gram, other.basis_pull = (
+            [power * one for one in own] for own in (self.cross, self.basis_gram, self.basis_pull)
+        )
         return other
 
     def known(self, stage: int) -> slice:
@@ -67,7 +70,9 @@ class Surrogate:
             root = np.sqrt(probit.curvature.clip(1e-200))
             if stage and self.linked:
                 patterns, basis = self.linearisations[stage - 1].functions(probit.indices)
-                x = np.concatenate([*(block.take(own) * (pattern * root) for own, pattern in zip(features, patterns)), basis * root])
+                x = np.concatenate(
+                    [*(block.take(own) * (pattern * root) for own, pattern in zip(features, patterns)), basis * root]
+                )
             else:
                 x = block.take(features[stage]) * root
             parts.append(np.column_stack([x @ x.T, x @ (probit.slope / root + root * probit.value)]))
@@ -86,7 +91,11 @@ class Surrogate:
 
     def at(self, links: Array) -> Quadratic:
         count = len(links)
-        slopes, pull, level = np.zeros((count, self.stages, self.stages)), np.zeros((count, len(self.stage_of))), np.zeros(count)
+        slopes, pull, level = (
+            np.zeros((count, self.stages, self.stages)),
+            np.zeros((count, len(self.stage_of))),
+            np.zeros(count),
+        )
         for stage, constants in self.constants(links, range(self.stages)).items():
             slopes[:, stage, : stage + 1], offsets = constants[:, : stage + 1], constants[:, stage + 1 :]
             pull += slopes[:, stage].take(self.stage_of, 1) * (self.pull[stage] - offsets @ self.cross[stage].T)

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test lint wheel
+
+demo: .venv/installed
+	$(BIN)/funnel demo
+
+test: .venv/installed-test
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The wheel must work alone: in an environment of its own, outside the checkout.
+wheel: .venv/installed-lint
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
+	$(BIN)/python -m build --wheel --outdir "$$away" > "$$away/build.log"; \
+	$(BIN)/python -m venv "$$away/env"; cd "$$away"; \
+	env/bin/pip install --quiet --no-compile ./*.whl; env/bin/funnel demo > demo.log; test -s funnel-demo/list.csv
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -e .
+	touch $@
+
+.venv/installed-%: .venv/installed
+	$(BIN)/pip install --quiet -e ".[$*]"
+	touch $@
