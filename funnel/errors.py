@@ -2,6 +2,7 @@
 
 import difflib
 import logging
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -61,7 +62,7 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 
 def fold(name: str) -> str:
     """A name without its letter case and stray spaces."""
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def find(name: str, names: Sequence[str], what: str) -> str:
@@ -72,6 +73,9 @@ def find(name: str, names: Sequence[str], what: str) -> str:
     wanted = fold(str(name))
     if wanted in folded:
         return folded[wanted]
+    spaced = [known for key, known in folded.items() if key.replace("_", " ") == wanted.replace("_", " ")]
+    if len(spaced) == 1:
+        return spaced[0]
     close = difflib.get_close_matches(wanted, folded, n=1)
     hint = f"Did you mean '{folded[close[0]]}'?" if close else f"Choose from: {listed(names, 12) or 'none'}."
     raise OptionError(f"There is no {what} '{name}'. {hint}")

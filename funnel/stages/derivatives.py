@@ -18,10 +18,11 @@ Variables = tuple[int, ...]
 class Derivatives:
     """A parameter is named by its variables: (i,) is a limit and (i, j), i < j, a correlation."""
 
-    def __init__(self, orthant: Orthant, limits: Sequence[Array]) -> None:
+    def __init__(self, orthant: Orthant, limits: Sequence[Array], log_probability: Array | None = None) -> None:
+        """`log_probability` spares computing it where it is known."""
         self.orthant = orthant
         self.limits = limits
-        self.log_probability = orthant.log_probability(limits)
+        self.log_probability = orthant.log_probability(limits) if log_probability is None else log_probability
         self._tail = np.flatnonzero(self.log_probability < math.log(TAIL))
         self._ratios: dict[tuple[Variables, Variables], Array] = {}
         self._pulls: dict[Variables, list[Array]] = {}

@@ -44,6 +44,9 @@ class Cells:
     stray: str | None = None  # a condition that finds the cells that are no numbers
 
 
+_WORDS = Cells("text", plain=False)  # judged without the closer look
+
+
 def trimmed(table: Table, column: str) -> str:
     return f"trim({table.text(column)}, ' \t\r\n\u00a0')"
 
@@ -62,22 +65,39 @@ def inspect(table: Table, columns: Sequence[str]) -> dict[str, Cells]:
 
 
 def _inspect_plain(table: Table, columns: Sequence[str]) -> None:
-    """One cheap scan settles the columns of ordinary numbers. The others get a closer look."""
+    """One cheap scan settles the columns of ordinary numbers and of ordinary words. The others get a closer look."""
     head = table.rows(f"SELECT {', '.join(map(table.text, columns))} FROM {table.source} LIMIT 20")
-    worded = {
-        column
-        for column, values in zip(columns, zip(*head))
-        if any(value and value.lower() not in _NUMBER_GAPS and re.search(r"[^-+.\deE ]", value) for value in values)
-    }
-    likely = [column for column in columns if column not in worded]
-    counts = [_plain_tallies(table, column) for column in likely]
-    found = dict(zip(likely, table.rows(f"SELECT {', '.join(counts)} FROM {table.source}")[0])) if likely else {}
+    tallies = {}
+    for column, values in zip(columns, zip(*head)):
+        filled, cell = (
+            [one.strip() for one in values if one and one.strip().lower() not in _NUMBER_GAPS],
+            table.text(column),
+        )
+        if all(re.fullmatch(r"[-+.\deE]+", one) for one in filled):
+            tallies[column] = _plain_tallies(table, column)
+        elif all(_is_word(one) for one in filled):
+            tallies[column] = f"[count_if({cell} >= 'A') - count_if({cell} < 'A')]"
+    found = (
+        dict(zip(tallies, table.rows(f"SELECT {', '.join(tallies.values())} FROM {table.source}")[0]))
+        if tallies
+        else {}
+    )
     for column in columns:
-        odd, codes, dotted, thousandths, digits, exponents = (count or 0 for count in found.get(column, [1] * 6))
-        if odd or not digits or 0 < dotted == thousandths:
-            table.cells[column] = _inspect_closely(table, column)
-        else:
-            table.cells[column] = Cells("code" if codes and not dotted else "number", whole=not (dotted or exponents))
+        match [count or 0 for count in found.get(column, [])]:
+            case [words] if words > 0:
+                table.cells[column] = _WORDS
+            case [0, codes, dotted, thousandths, digits, exponents] if digits and not 0 < dotted == thousandths:
+                table.cells[column] = Cells(
+                    "code" if codes and not dotted else "number", whole=not (dotted or exponents)
+                )
+            case _:
+                table.cells[column] = _inspect_closely(table, column)
+
+
+def _is_word(cell: str) -> bool:
+    """A name or a code such as C0042, which cannot be an amount, a date, or yes or no."""
+    spelt = re.fullmatch(r"[^\W\d]+\d*|\D+", cell) and not re.match(rf"{_CURRENCY}\d|(?i:[-+]?inf)", cell)
+    return bool(spelt) and cell.lower() not in YES + NO
 
 
 def _plain_tallies(table: Table, column: str) -> str:
@@ -154,6 +174,8 @@ def number(table: Table, column: str, seen: tuple[float, float] | None = None, r
             f"Column '{column}' holds {'dates' if found.kind == 'date' else 'no numbers'}. "
             "Derive a number with --query."
         )
+    if found is _WORDS:
+        found = table.cells[column] = _inspect_closely(table, column)
     if found.kind == "boolean":
         word = f"lower({trimmed(table, column)})"
         return f"CASE WHEN {word} IN ({sql.texts(YES)}) THEN 1e0 WHEN {word} IN ({sql.texts(NO)}) THEN 0e0 END"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from funnel.errors import DataError, OptionError, fold, listed, log, raise_together
+from funnel.errors import DataError, OptionError, listed, log, raise_together
 from funnel.stages.model import Model
 from funnel.tables.arrays import as_numpy
 from funnel.tables.columns import key_sql
@@ -58,7 +58,7 @@ class Suppression:
         self.matched = 0
         for data in lists:
             with open_table(data) as other:
-                shared = [name for name in ids if fold(name) in map(fold, other.columns)]
+                shared = list(other.resolve(ids, []))
                 if not shared:
                     raise DataError(
                         f"The --suppress list needs a column {listed(ids)}, but has only {listed(other.columns)}."

@@ -8,7 +8,7 @@ from funnel.stages.model import Model
 from funnel.stages.orthant import Orthant
 from funnel.stages.quadrature import Array
 
-_FARTHEST = 1e3  # an index beyond this decides the stage as surely, and squares of it stay exact enough
+FARTHEST = 1e3  # an index beyond this decides the stage as surely, and squares of it stay exact enough
 _CHUNK = 32_768
 
 
@@ -39,7 +39,7 @@ class Chances:
         logs = np.zeros((len(indices) + 1, *indices.shape[1:]))
         for start in range(0, indices.shape[-1], _CHUNK):
             limits, own = (
-                list(indices[..., start : start + _CHUNK].clip(-_FARTHEST, _FARTHEST)),
+                list(indices[..., start : start + _CHUNK].clip(-FARTHEST, FARTHEST)),
                 logs[..., start : start + _CHUNK],
             )
             for size, orthant in enumerate(self.orthants[: len(limits)], 1):
@@ -49,9 +49,9 @@ class Chances:
                     np.minimum(orthant.log_probability(limits[:size]), own[size - 1], out=own[size])
         return logs
 
-    def passing(self, indices: Array, given: int | np.ndarray = 0) -> Array:
-        """P(pass stage k and all before | passed the first `given`), shaped like `indices`."""
-        logs = self.logs(indices)
-        if np.any(given):
-            logs -= np.take_along_axis(logs, np.broadcast_to(given, logs[:1].shape), 0)
-        return np.exp(np.minimum(logs[1:], 0))
+
+def passing_chances(logs: Array, given: int | np.ndarray = 0) -> Array:
+    """From `Chances.logs`, P(pass stage k and all before | passed the first `given`)."""
+    if np.any(given):
+        return np.exp(np.minimum(logs[1:] - np.take_along_axis(logs, np.broadcast_to(given, logs[:1].shape), 0), 0))
+    return np.exp(logs[1:])

@@ -17,7 +17,7 @@ from funnel.tables.sources import open_table
 from funnel.targeting.changes import Covariate, Scenario, parse_changes
 from funnel.targeting.forecast import Forecast, require_known
 from funnel.targeting.money import equation_position, parse_amounts
-from funnel.targeting.population import Population, interval
+from funnel.targeting.population import Population, estimate
 from funnel.targeting.score import stage_range
 
 _COLUMNS = ["change", "stage", "before", "after", "effect", "lower", "upper"]
@@ -89,15 +89,12 @@ def influence(
     with open_table(data, **source) as table, single_blas():
         population = Population(Forecast(model, table, stages, amounts), weight)
         contrasts = contrasts or list(_marginal(population.forecast))
-        scenarios = {repr(one.changed): replace(one, at=start) for _, *pair, _ in contrasts for one in pair} or {
-            "": Scenario()
+        scenarios = {"{}": Scenario()} | {
+            repr(one.changed): replace(one, at=start) for _, *pair, _ in contrasts for one in pair
         }
         listed = list(scenarios.values())
-        found = population.with_draws(
-            listed, population.means(listed, sampled=len(listed) * population.sizes[0] > 10_000_000)[0]
-        )
-    # The point estimate goes first among the draws, so that one calculation serves both.
-    figures = dict(zip(scenarios, np.concatenate([found.point[:, None], found.draws], 1)))
+        means = population.means(listed, sampled=len(listed) * population.sizes[0] > 10_000_000)[0]
+        figures = dict(zip(scenarios, population.versions(listed, means)))
     rows: dict[str, list[tuple[Any, ...]]] = {"effects": [], "rates": [], "profit": []}
     for label, old, new, step in contrasts:
         both = np.array([figures[repr(one.changed)] for one in (old, new)])
@@ -114,8 +111,8 @@ def influence(
 
 
 def _contrast(both: np.ndarray, step: float) -> tuple[float, ...]:
-    effects = (both[1] - both[0]) / step
-    return both[0, 0], both[0, 0] + effects[0], effects[0], *interval(effects[1:])
+    effect, lower, upper = estimate((both[1] - both[0]) / step)
+    return both[0, 0], both[0, 0] + effect, effect, lower, upper
 
 
 def _marginal(forecast: Forecast) -> Iterator[tuple[str, Scenario, Scenario, float]]:

@@ -1,7 +1,6 @@
 """Averages over a table's customers under changed covariates, with their uncertainty."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -19,21 +18,13 @@ from funnel.tables.survey import Levels
 from funnel.tables.table import ROW
 from funnel.tables.terms import inputs
 from funnel.targeting import money
-from funnel.targeting.chances import Chances
+from funnel.targeting.chances import Chances, passing_chances
 from funnel.targeting.changes import Covariate, Scenario
 from funnel.targeting.forecast import Forecast, Inputs
 
 WEIGHT, SEGMENT, PLACE = "__funnel_weight", "__funnel_segment", "__funnel_place"
 _SAMPLE_ROWS = 20_000
 _MOST_SEGMENTS = 200
-
-
-@dataclass(frozen=True)
-class Averages:
-    """Means of each stage's probability, then of the profit: (scenarios, [draws,] figures)."""
-
-    point: Array
-    draws: Array
 
 
 class Population:
@@ -73,11 +64,11 @@ class Population:
         return f"(FROM {self.sample} WHERE {SEGMENT} = {segment} AND {PLACE} < {rows})"
 
     def _figures(self, chances: Chances, own: Inputs) -> Array:
-        passing = chances.passing(chances.indices(own.pieces, own.rows))
+        passing = passing_chances(chances.logs(chances.indices(own.pieces, own.rows)))
         return np.concatenate([passing, money.expected(self.forecast.amounts, own.amounts, passing)[0][None]])
 
     def means(self, scenarios: Sequence[Scenario], sampled: bool = False) -> Array:
-        """Under the point estimate: (segments, scenarios, figures)."""
+        """(segments, scenarios, figures), which are each stage's probability and then the profit."""
 
         def sums(chunk: tuple[list[pa.Array], list[Inputs]]) -> Array:
             (weight, segment), size = map(as_numpy, chunk[0]), len(self.labels)
@@ -88,17 +79,23 @@ class Population:
         totals = np.sum(list(in_order(sums, stream)), 0)
         return np.moveaxis(totals[:, 1:] / totals[:, :1].clip(1e-300), -1, 0)
 
-    def with_draws(self, scenarios: Sequence[Scenario], means: Array, segment: int = 0) -> Averages:
-        """`means` moved by how far each draw lies from the point estimate, which a few hundred rows show."""
+    def versions(self, scenarios: Sequence[Scenario], means: Array, segment: int = 0) -> Array:
+        """(scenarios, versions, figures): the `means`, then on a few hundred rows the point estimate and each draw.
+
+        Any arithmetic on the figures applies to all versions alike, and `estimate` reads the result.
+        """
         rows = int(np.clip(3_000 // len(scenarios), 150, 1_000))
-        stream = self.forecast.stream(self._part(segment, rows), scenarios, [WEIGHT], self.forecast.pieces)
-        (((weights,), found),) = stream
+        (((weights,), found),) = self.forecast.stream(
+            self._part(segment, rows), scenarios, [WEIGHT], self.forecast.pieces
+        )
         share = as_numpy(weights) / as_numpy(weights).sum()
 
-        def moved(own: Inputs) -> Array:
-            return (self._figures(self.draws, own) @ share).T - self._figures(self.forecast.chances, own) @ share
+        def sampled(own: Inputs) -> Array:
+            return np.vstack(
+                [self._figures(self.forecast.chances, own) @ share, (self._figures(self.draws, own) @ share).T]
+            )
 
-        return Averages(means, means[:, None] + np.array(list(in_order(moved, found))))
+        return np.concatenate([means[:, None], list(in_order(sampled, found))], 1)
 
     def grid(
         self, covariates: Sequence[Covariate], cells: Sequence[Sequence[float | str]], segment: int, rows: int
@@ -124,9 +121,8 @@ class Population:
 
         def fill(chunk: tuple[list[pa.Array], list[Inputs]]) -> None:
             (cell, place), (own,) = map(as_numpy, chunk[0]), chunk[1]
-            passing = forecast.chances.passing(
-                base[:, place] + forecast.chances.indices(own.pieces, own.rows, intercepts=False)
-            )
+            indices = base[:, place] + forecast.chances.indices(own.pieces, own.rows, intercepts=False)
+            passing = passing_chances(forecast.chances.logs(indices))
             figures[:-1, cell, place], figures[-1, cell, place] = (
                 passing,
                 money.expected(forecast.amounts, own.amounts, passing)[0],
@@ -141,6 +137,9 @@ class Population:
         return np.asarray((figures * weight[:rows]).sum(2).T / weight[:rows].sum())
 
 
-def interval(draws: Array) -> Array:
-    """The ends of a 95% interval over the first axis."""
-    return np.quantile(draws, [0.025, 0.975], axis=0)
+def estimate(versions: Array) -> tuple[float, float, float]:
+    """A figure and its 95% interval. The sample's draws are scaled to the whole table, so an exact zero stays one."""
+    whole, sampled, draws = versions[0], versions[1], versions[2:]
+    scalable = sampled != 0 and 0.5 < whole / sampled < 2
+    lower, upper = np.quantile(draws * (whole / sampled) if scalable else draws + (whole - sampled), [0.025, 0.975])
+    return float(whole), float(lower), float(upper)

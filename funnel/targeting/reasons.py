@@ -3,10 +3,11 @@
 import numpy as np
 
 from funnel.stages.derivatives import Derivatives
+from funnel.stages.orthant import mills
 from funnel.stages.quadrature import Array
 from funnel.tables import sql
 from funnel.tables.terms import inputs
-from funnel.targeting.chances import Chances
+from funnel.targeting.chances import FARTHEST, Chances
 from funnel.targeting.forecast import Forecast, Inputs
 
 
@@ -26,23 +27,23 @@ class Reasons:
         query = f"SELECT unnest([{sql.texts(labels)}]::VARCHAR[] || [NULL])"
         self.labels = next(forecast.table.batches(query)).column(0)
 
-    def _slopes(self, indices: Array, stages: int) -> Array:
+    def _slopes(self, indices: Array, stages: int, logs: Array) -> Array:
         slopes = np.zeros((self.goal + 1, indices.shape[1]))
-        limits, whole = list(np.clip(indices[:stages], -30, 30)), self.orthants[stages - 1]
+        limits, whole = list(indices[:stages].clip(-FARTHEST, FARTHEST)), self.orthants[stages - 1]
         if whole.independent:
-            slopes[:stages] = [Derivatives(self.orthants[0], [limit]).first((0,)) for limit in limits]
+            slopes[:stages] = mills(np.array(limits))
         else:
-            row = Derivatives(whole, limits)
+            row = Derivatives(whole, limits, logs[stages])
             slopes[:stages] = [row.first((stage,)) for stage in range(stages)]
         return slopes
 
-    def labels_of(self, inputs: Inputs, given: int | np.ndarray) -> np.ndarray:
-        """Positions in `labels`, shaped (reasons, rows)."""
+    def labels_of(self, inputs: Inputs, logs: Array, given: int | np.ndarray) -> np.ndarray:
+        """Positions in `labels`, shaped (reasons, rows). `logs` are the rows' own, from `Chances.logs`."""
         indices = self.forecast.indices(inputs)
-        slopes = self._slopes(indices, self.goal + 1)
+        slopes = self._slopes(indices, self.goal + 1, logs)
         for passed in np.unique(given):
             if passed:
-                slopes -= self._slopes(indices, passed) * (given == passed)
+                slopes -= self._slopes(indices, passed, logs) * (given == passed)
         effects = np.zeros((len(self.names) + 1, inputs.rows))
         for position, name in self.owners.items():
             stage, piece = self.forecast.pieces[position]

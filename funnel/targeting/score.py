@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import pyarrow as pa
 
-from funnel.errors import SUMMARY, OptionError, fold, log, refuse
+from funnel.errors import SUMMARY, OptionError, log, refuse
 from funnel.stages.model import Model
 from funnel.stages.model_file import as_model
 from funnel.stages.threads import single_blas
@@ -185,9 +185,9 @@ def _pipeline(model: Model, table: Table, options: OutcomeOptions, goal: int) ->
 
 def _reachable(model: Model, table: Table, needed: int, passed: int, unread: frozenset[str]) -> int:
     """Stages past the goal are scored too, as far as their columns are at hand."""
-    present = {*map(fold, table.columns), *map(fold, unread)}
+    present = unread | set(table.resolve([column.name for column in model.columns], []))
     for stages in range(len(model.equations), needed, -1):
-        if all(one.known_after <= passed and fold(one.name) in present for one in needed_columns(model, stages)):
+        if all(one.known_after <= passed and one.name in present for one in needed_columns(model, stages)):
             return stages
     return needed
 

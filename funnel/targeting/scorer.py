@@ -16,7 +16,7 @@ from funnel.tables.columns import level_sql
 from funnel.tables.table import ROW
 from funnel.targeting import money
 from funnel.targeting.audience import Suppression
-from funnel.targeting.chances import Chances
+from funnel.targeting.chances import Chances, passing_chances
 from funnel.targeting.changes import Scenario
 from funnel.targeting.forecast import Forecast, Inputs
 from funnel.targeting.ranking import GROUP, SPEND
@@ -113,29 +113,32 @@ class Scorer:
             for entry in notes.drop_null().value_counts().to_pylist():
                 self.notes.update(dict.fromkeys(entry["values"].split("; "), entry["counts"]))
 
-    def _outcome(self, inputs: Inputs, given: int | np.ndarray) -> tuple[Array, Array, Array]:
-        """The probabilities, what the list is ranked by, and the expected cost."""
-        passing = self.forecast.chances.passing(self.forecast.indices(inputs), given)
+    def _outcome(self, inputs: Inputs, given: int | np.ndarray) -> tuple[Array, Array, Array, Array]:
+        """What the list is ranked by, the expected cost, the probabilities, and their logs before any is given."""
+        logs = self.forecast.chances.logs(self.forecast.indices(inputs))
+        passing = passing_chances(logs, given)
         if not self.forecast.amounts:
-            return passing, passing[self.goal], passing[self.goal]
-        return passing, *money.expected(self.forecast.amounts, inputs.amounts, passing, given)
+            return passing[self.goal], passing[self.goal], passing, logs
+        return *money.expected(self.forecast.amounts, inputs.amounts, passing, given), passing, logs
 
     def _score(
         self, own: dict[str, pa.Array], inputs: list[Inputs], given: int | np.ndarray, draws: Chances | None
     ) -> pa.RecordBatch:
-        passing, worth, spend = self._outcome(inputs[0], given)
+        worth, spend, passing, logs = self._outcome(inputs[0], given)
         choice = np.zeros(len(worth), np.int64)
         for number, other in enumerate(inputs[1 : len(self.offers)], 1):
             rival = self._outcome(other, given)
-            better = rival[1] > worth
-            passing, worth, spend = (np.where(better, new, old) for new, old in zip(rival, (passing, worth, spend)))
+            better = rival[0] > worth
+            worth, spend, passing, logs = (
+                np.where(better, new, old) for new, old in zip(rival, (worth, spend, passing, logs))
+            )
             choice[better] = number
-        baseline = self._outcome(inputs[-1], given)[1] if self.baseline else 0.0
+        baseline = self._outcome(inputs[-1], given)[0] if self.baseline else 0.0
         figures: dict[str, np.ndarray] = {"score": passing[self.goal]}
         if draws:
             ends = np.zeros((2, len(worth)))
             for rows, some, passed in self._contenders(inputs, choice, worth - baseline, given, 256):
-                chances = draws.passing(draws.indices(some.pieces, some.rows), passed)[-1]
+                chances = passing_chances(draws.logs(draws.indices(some.pieces, some.rows)), passed)[-1]
                 ends[:, rows] = np.quantile(chances, [0.025, 0.975], axis=0)
             figures["lower"], figures["upper"] = ends
         figures |= {f"p_{equation.stage}": chance for equation, chance in zip(self.forecast.model.equations, passing)}
@@ -152,7 +155,7 @@ class Scorer:
         if self.reasons:
             labels = np.zeros((self.reasons.count, len(worth)), np.int64)
             for rows, some, passed in self._contenders(inputs, choice, worth - baseline, given, 16_384):
-                labels[:, rows] = self.reasons.labels_of(some, passed)
+                labels[:, rows] = self.reasons.labels_of(some, logs[:, rows], passed)
             columns |= {
                 f"reason_{number}": self.reasons.labels.take(as_arrow(one)) for number, one in enumerate(labels, 1)
             }

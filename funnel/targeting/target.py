@@ -25,7 +25,7 @@ from funnel.targeting.changes import Covariate, Scenario
 from funnel.targeting.forecast import Forecast, require_known
 from funnel.targeting.money import Amount, parse_amounts
 from funnel.targeting.optimum import Axis, Cell, best_cell
-from funnel.targeting.population import SEGMENT, WEIGHT, Population, interval
+from funnel.targeting.population import SEGMENT, WEIGHT, Population, estimate
 from funnel.targeting.score import stage_range
 
 _POINTS = 41
@@ -150,23 +150,21 @@ class _Search:
     def frames(self) -> list[pl.DataFrame]:
         population, best, axes = self.population, {}, {}
         for code, seen in self.seen.items():
-            log.info("Searching for the best levels %s", population.labels[code])
+            log.info("Searching for the best levels%s", f" for {label}" if (label := population.labels[code]) else "")
             axes[code] = [self._axis(covariate, own) for covariate, own in zip(self.covariates, seen)]
             best[code] = best_cell(axes[code], lambda cells, rows, code=code: self._objective(cells, code, rows))  # type: ignore[misc]
         means = population.means([Scenario(), self._each_segment(best)])
         optimum, summary, curve = [], [], []
         for code, cell in best.items():
             label = population.labels[code]
-            found = population.with_draws([Scenario(), self._scenario(cell)], means[code], code)
-            (before, after), drawn = found.point[:, self.figure], found.draws[..., self.figure]
-            summary.append((label, before, after, *interval(drawn[1]), after - before, *interval(drawn[1] - drawn[0])))
+            before, after = population.versions([Scenario(), self._scenario(cell)], means[code], code)[..., self.figure]
+            summary.append((label, before[0], *estimate(after), *estimate(after - before)))
             for position, (covariate, axis) in enumerate(zip(self.covariates, axes[code])):
-                values, draws = self._curve(code, cell, position, axis, after)
+                line = self._curve(code, cell, position, axis, after[0])
                 curve += [
-                    (label, covariate.name, self._shown(level), *own)
-                    for level, *own in zip(axis.levels, values, *interval(draws.T))
+                    (label, covariate.name, self._shown(level), *estimate(own)) for level, own in zip(axis.levels, line)
                 ]
-                marks = self._marks(label, covariate, axis, cell[position], self.seen[code][position], values, draws)
+                marks = self._marks(label, covariate, axis, cell[position], self.seen[code][position], line)
                 optimum.append((label, covariate.name, self._shown(cell[position]), *marks))
         return [
             pl.DataFrame(optimum, ["segment", "covariate", "level", "at_bound", "flat", "few_rows"], orient="row"),
@@ -184,19 +182,17 @@ class _Search:
     def _shown(self, level: float | str) -> float | str:
         return f"{level:.6g}" if isinstance(level, float) and any(one.category for one in self.covariates) else level
 
-    def _curve(self, code: int, cell: Cell, position: int, axis: Axis, after: float) -> tuple[np.ndarray, np.ndarray]:
-        """The objective along one axis, and its draws. A sample gives the shape, and all rows the height."""
+    def _curve(self, code: int, cell: Cell, position: int, axis: Axis, after: float) -> np.ndarray:
+        """The objective along one axis, as (levels, versions). A sample gives the shape, and all rows the height."""
         cells = [(*cell[:position], level, *cell[position + 1 :]) for level in axis.levels]
-        *means, at_best = self.population.grid(self.covariates, [*cells, cell], code, 840_000 // len(cells))
-        figures = np.array(means)
-        figures[:, self.figure] = figures[:, self.figure] * (
-            after / at_best[self.figure] if self.figure >= 0 and at_best[self.figure] else 1
+        figures = self.population.grid(self.covariates, [*cells, cell], code, 840_000 // len(cells))
+        values, at_best = figures[:-1, self.figure], figures[-1, self.figure]
+        values = values * (after / at_best) if at_best > 0 and self.figure >= 0 else values + (after - at_best)
+        steps = np.arange(0, len(cells), 4 if axis.continuous else 1)
+        found = self.population.versions([self._scenario(cells[i]) for i in steps], figures[steps], code)
+        return np.column_stack(
+            [values, *(np.interp(range(len(cells)), steps, own) for own in found[:, 1:, self.figure].T)]
         )
-        figures[:, self.figure] += (after - at_best[self.figure]) * (self.figure < 0)
-        steps = np.arange(0, len(cells), 4 if axis.continuous and len(cells) == _POINTS else 1)
-        found = self.population.with_draws([self._scenario(cells[i]) for i in steps], 0 * figures[steps], code)
-        moves = np.array([np.interp(range(len(cells)), steps, own) for own in found.draws[..., self.figure].T]).T
-        return figures[:, self.figure], figures[:, self.figure, None] + moves
 
     def _marks(
         self,
@@ -205,14 +201,12 @@ class _Search:
         axis: Axis,
         level: float | str,
         seen: Spread,
-        values: np.ndarray,
-        draws: np.ndarray,
+        line: np.ndarray,
     ) -> tuple[bool, bool, bool]:
         name, levels = f"{label}: {covariate.name}" if label else covariate.name, axis.levels
         # As good as the best: within half a percent of it, or not surely worse.
-        equal = (values >= values.max() - 0.005 * abs(values.max())) | (
-            interval((draws[values.argmax()] - draws).T)[0] < 0
-        )
+        best = line[line[:, 0].argmax()]
+        equal = np.array([own[0] >= best[0] - 0.005 * abs(best[0]) or estimate(best - own)[1] <= 0 for own in line])
         ordered = not covariate.category and len(levels) > 2
         flat = bool(equal.mean() > 0.25 and equal.sum() > 1) if ordered else bool(equal.sum() > 1)
         at_bound = ordered and level in (levels[0], levels[-1])
