@@ -51,7 +51,7 @@ def designs():
 
 
 def calibrated():
-    for stages, rows, runs in ((2, 60, 300), (3, 400, 200)):
+    for stages, rows, runs in ((2, 60, 300), (3, 1000, 100)):
         for name, p_value in calibration(stages, rows, runs).items():
             report(
                 f"calibration, {stages} stages, {rows} rows, {runs} fits: {name}", f"p = {p_value:.3f}", "uniform ranks"

@@ -196,7 +196,8 @@ def _read(training: Training, expressions: Sequence[Expression], widths: Sequenc
             if not np.isin(standing_in, (0, 1)).all():
                 weight = standing_in[progress] * (1 if weight is None else weight)
             progress = outcomes.collapse(progress)
-        for reached in np.flatnonzero(np.bincount(progress, minlength=1)[1:]).tolist():
+        # The deepest rows take longest, so they go first, and threads finish together.
+        for reached in np.flatnonzero(np.bincount(progress, minlength=1)[1:]).tolist()[::-1]:
             depth, failed = reached // 2 + 1, reached % 2 == 0
             matching = np.flatnonzero(progress == reached + 1)
             for rows in np.array_split(matching, -(-len(matching) // _BLOCK_ROWS)):

@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -18,6 +20,8 @@ def cores() -> int:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
+    # glibc hands blocks back to the system, to fault them in again, until it has once freed one this large.
+    np.empty(4_000_000)
     return ThreadPoolExecutor(cores(), "funnel")
 
 

@@ -116,7 +116,7 @@ class Destination:
 def as_frame(batches: Iterable[pa.RecordBatch]) -> "pl.DataFrame":
     import polars as pl
 
-    return pl.DataFrame(pa.Table.from_batches(list(batches)))
+    return pl.concat([pl.DataFrame(batch) for batch in batches])
 
 
 def as_batches(frame: "pl.DataFrame") -> list[pa.RecordBatch]:

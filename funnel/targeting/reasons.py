@@ -16,6 +16,7 @@ class Reasons:
 
     def __init__(self, forecast: Forecast, goal: int, count: int) -> None:
         self.forecast, self.goal, self.count = forecast, goal, count
+        self.columns = [f"reason_{number + 1}" for number in range(count)]
         self.owners = {
             position: ":".join(dict.fromkeys(key[2:] for key in inputs(piece.expression)))
             for position, (stage, piece) in forecast.pieces.items()

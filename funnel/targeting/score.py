@@ -33,7 +33,7 @@ from funnel.targeting.audience import Suppression, id_columns, observed
 from funnel.targeting.changes import Covariate, Scenario, parse_changes
 from funnel.targeting.forecast import Forecast, needed_columns, require_known
 from funnel.targeting.money import equation_position, parse_amounts
-from funnel.targeting.ranking import GROUP, SPEND, Depth, ranked
+from funnel.targeting.ranking import Depth, ranked
 from funnel.targeting.reasons import Reasons
 from funnel.targeting.scorer import Scorer
 
@@ -123,10 +123,7 @@ def score(
         batches = everyone.add(scorer.batches(), "Scored {:,} rows")
         if not no_rank:
             batches = ranked(batches, scorer.key, ids or ["row"], depth, budget)
-        batches = (
-            one.drop_columns([name for name in (GROUP, SPEND) if name in one.schema.names])
-            for one in listed.add(batches, "Listed {:,} rows")
-        )
+        batches = map(scorer.finish, listed.add(batches, "Listed {:,} rows"))
         frame = None if destination else as_frame(batches)
         if destination:
             destination.write(batches, table, ids)

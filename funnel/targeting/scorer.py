@@ -58,7 +58,7 @@ class Scorer:
             **dict.fromkeys(["gain", "baseline"], self.baseline),
             **dict.fromkeys(["lower", "upper"], self.intervals),
             "stages_passed": self.progress,
-            **{f"reason_{number + 1}": True for number in range(self.reasons.count if self.reasons else 0)},
+            **dict.fromkeys(self.reasons.columns if self.reasons else [], True),
         }
         chosen = [self.levels[0]] if self.levels else []
         return ["rank", "score", "decile", "note", *stages, *chosen, *(name for name, used in optional.items() if used)]
@@ -95,6 +95,15 @@ class Scorer:
                 yield own, inputs, given
 
         yield from in_order(lambda chunk: self._score(*chunk, draws), chunks())
+
+    def finish(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A batch as the user gets it. Reasons travel as numbers until here, since text is slow to sort."""
+        if self.reasons:
+            for name in self.reasons.columns:
+                batch = batch.set_column(
+                    batch.schema.names.index(name), name, self.reasons.labels.take(batch.column(name))
+                )
+        return batch.drop_columns([name for name in (GROUP, SPEND) if name in batch.schema.names])
 
     def _audience(self, filters: list[pa.Array], size: int) -> tuple[np.ndarray | None, int | np.ndarray]:
         """The rows to score, if not all, and how many stages each has passed."""
@@ -153,12 +162,10 @@ class Scorer:
         if self.levels:
             columns[self.levels[0]] = self.levels[1].take(as_arrow(choice))
         if self.reasons:
-            labels = np.zeros((self.reasons.count, len(worth)), np.int64)
+            labels = np.zeros((self.reasons.count, len(worth)), np.int32)
             for rows, some, passed in self._contenders(inputs, choice, worth - baseline, given, 16_384):
                 labels[:, rows] = self.reasons.labels_of(some, logs[:, rows], passed)
-            columns |= {
-                f"reason_{number}": self.reasons.labels.take(as_arrow(one)) for number, one in enumerate(labels, 1)
-            }
+            columns |= {name: as_arrow(one) for name, one in zip(self.reasons.columns, labels)}
         return pa.RecordBatch.from_pydict(columns | own)
 
     def _contenders(

@@ -1,5 +1,6 @@
 """Markov chains on the surrogate posterior, all stepping together in NumPy."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy.special import betaln
 
 from funnel.stages.bayes.collapsed import Held, Included, Integral
 from funnel.stages.bayes.prior import ALWAYS, TERMS, Space
-from funnel.stages.bayes.proposals import Proposals
+from funnel.stages.bayes.proposals import Move, Proposals
 from funnel.stages.bayes.state import State, choose
 from funnel.stages.bayes.surrogate import Surrogate
 from funnel.stages.quadrature import Array
@@ -34,6 +35,8 @@ class Chains:
                 self._adopt(self._update_width(self.proposals.weak))
         for stage in np.flatnonzero(self.random.random(self.surrogate.stages) < self.proposals.efforts).tolist():
             self._update_stage(stage)
+        for stage in range(self.surrogate.stages):
+            self._untangle(stage)
 
     def _move_groups(self, visited: np.ndarray) -> None:
         self._adopt(self._update_groups(visited))
@@ -84,18 +87,15 @@ class Chains:
 
     def _included(self, held: Held, on: np.ndarray) -> Included:
         precision = np.ones((self.count, len(self.group_of) + 1))
-        precision[:, :-1] = np.where(
-            self.is_intercept, self.space.prior.intercept_sd**-2.0, self.state.width[:, None] ** -2.0
-        )
-        return Included(held, on[:, self.group_of] & ~self.is_large, precision)
+        slab = self.state.width[:, None] ** -2.0
+        precision[:, :-1] = np.where(self.is_intercept, self.space.prior.intercept_sd**-2.0, slab)
+        return Included(held, on[:, self.group_of] & ~held.fixed, precision)
 
-    def _held(self, stages: range) -> Held:
+    def _held(self, stages: range, large: bool = True) -> Held:
+        """All weights of other stages, and the `large` groups of these."""
         stage_of = self.surrogate.stage_of[:-1]
-        return Held(
-            self.surrogate,
-            self.state.weights * (self.is_large | (stage_of < stages.start) | (stage_of >= stages.stop)),
-            stages,
-        )
+        fixed = (self.is_large & large) | (stage_of < stages.start) | (stage_of >= stages.stop)
+        return Held(self.surrogate, self.state.weights, fixed, stages)
 
     def heights(self) -> Array:
         """Roughly how good a place each chain is in."""
@@ -130,8 +130,16 @@ class Chains:
         held = self._held(range(stage, self.surrogate.stages if stage and self.state.links.size else stage + 1))
         included = self._included(held, self.state.on)
         integral = included.integrate(self.state.links)
-        height = self._move_links(stage, included, integral)
-        for move in self.proposals.inclusion_moves(stage):
+        self._move_inclusions(self.proposals.inclusion_moves(stage), held, self._move_links(stage, included, integral))
+
+    def _untangle(self, stage: int) -> None:
+        if moves := self.proposals.entangled_moves(stage):
+            held = self._held(range(stage, stage + 1), large=False)
+            integral = self._included(held, self.state.on).integrate(self.state.links)
+            self._move_inclusions(moves, held, integral.log_value + self._log_prior(self.state))
+
+    def _move_inclusions(self, moves: Iterable[Move], held: Held, height: Array) -> None:
+        for move in moves:
             proposed, correction = move(self.state)
             included = self._included(held, proposed.on)
             rival = included.integrate(proposed.links)

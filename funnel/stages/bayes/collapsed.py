@@ -43,8 +43,9 @@ class Integral:
 class Held:
     """The weights that stay as they are. Each stage's sum of them joins the basis B as one more fixed column."""
 
-    def __init__(self, surrogate: Surrogate, weights: Array, stages: range) -> None:
-        self.surrogate, self.weights, self.stages = surrogate, weights, stages
+    def __init__(self, surrogate: Surrogate, weights: Array, fixed: np.ndarray, stages: range) -> None:
+        self.surrogate, self.fixed, self.stages = surrogate, fixed, stages
+        self.weights = weights = weights * fixed
         spans = surrogate.spans
         self.seen = range(stages.start, surrogate.stages if surrogate.linked else stages.stop)
         self.cross, self.gram, self.pull = {}, {}, {}

@@ -44,12 +44,19 @@ class Proposals:
         self.stage_of = np.array([groups[number].stage for number in self.switchable], int)
         self.partners = np.cumsum((alike**2 + 1e-9) * (self.stage_of[:, None] == self.stage_of), 1)
         self.overlap = alike.max(1, initial=0) ** 2
-        self.urges = (doubt[self.switchable] + 0.01 + 0.2 * self.overlap * inclusion[self.switchable]) * (
-            0.1 + self.overlap
-        )
+        shares = inclusion[self.switchable]
+        self.urges = (doubt[self.switchable] + 0.01 + 0.2 * self.overlap * shares) * (0.1 + self.overlap)
         self.switches = [
             min(2, int(self.overlap[self.stage_of == stage].sum() / 2 + 0.7)) for stage in range(space.design.stages)
         ]
+
+        # What a large category nearly implies, as a branch does its region, moves only with that integrated out too.
+        self.entangled = np.zeros(len(self.switchable))
+        for large in (group for group in groups if group.is_large and group.size <= 200):
+            inverse = np.linalg.inv(gram[large.span, large.span] + np.median(history.width) ** -2 * np.eye(large.size))
+            implied = (gram[large.span] * (inverse @ gram[large.span])).sum(0) * unit**2
+            self.entangled = np.maximum(self.entangled, np.maximum.reduceat(implied, starts)[self.switchable])
+        self.entangled = (self.entangled > 0.8) * self.entangled**4 * (doubt[self.switchable] + 0.02)
 
         # Weights that the data say little about would pin the slab's width, so they stretch with it.
         information = np.add.reduceat(surrogate.gram.sum(0).diagonal()[:-1], starts) / [group.size for group in groups]
@@ -96,12 +103,17 @@ class Proposals:
 
     def inclusion_moves(self, stage: int) -> Iterator[Move]:
         """Of a stage's inclusions, alone or together with its links."""
-        yield from [partial(self._switch, stage)] * self.switches[stage]
+        yield from [partial(self._switch, self.urges * (self.stage_of == stage))] * self.switches[stage]
         if len(coupled := self.coupled[stage]):
             for _ in range(stage + 1 if stage == self.space.design.stages - 1 else 1):
                 yield partial(
                     self._redraw, self.random.permutation(_links_into(stage))[:2], coupled[: self.random.integers(1, 5)]
                 )
+
+    def entangled_moves(self, stage: int) -> list[Move]:
+        """They are dear, so only some sweeps have any."""
+        urges = self.entangled * (self.stage_of == stage)
+        return [partial(self._switch, urges)] * 2 if urges.any() and self.random.random() < 0.3 else []
 
     def _redraw(self, chosen: np.ndarray, groups: np.ndarray, old: State) -> tuple[State, Array]:
         """Some links and inclusions: from their prior, or near an earlier draw, keeping its zeros."""
@@ -134,9 +146,9 @@ class Proposals:
         links[:, own] += step * np.exp(self.random.normal(-0.7, 0.9, (len(old), 1))) * (links[:, own] != 0)
         return replace(old, links=links), 0.0
 
-    def _switch(self, stage: int, old: State) -> tuple[State, float]:
-        """Turn one of a stage's groups in or out, and sometimes a like one with it."""
-        count, on, urges = len(old), old.on.copy(), np.cumsum(self.urges * (self.stage_of == stage))
+    def _switch(self, urges: Array, old: State) -> tuple[State, float]:
+        """Turn a group in or out, chosen by its urge, and sometimes a like one with it."""
+        count, on, urges = len(old), old.on.copy(), np.cumsum(urges)
         first = np.searchsorted(urges, urges[-1] * (1 - self.random.random(count)))
         partners = self.partners[first]
         second = (partners < partners[:, -1:] * (1 - self.random.random((count, 1)))).sum(1)

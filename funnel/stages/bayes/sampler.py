@@ -1,5 +1,6 @@
 """Drawing from the posterior: chains on the surrogate, weighted by the exact likelihood, until the checks pass."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +33,12 @@ class Sample:
     draws: State
     weights: Array  # they sum to one
     diagnostics: dict[str, float]
+
+    @property
+    def is_top_heavy(self) -> bool:
+        """The tail's shape is a noisy figure for correlated draws, so it counts only if some weights stand out."""
+        uneven = self.diagnostics["weight_efficiency"] < 0.2 or self.weights.max() > 0.02
+        return bool(uneven and self.diagnostics["pareto_k"] > PARETO_K)
 
 
 class Sampler:
@@ -132,9 +139,9 @@ class Sampler:
         starts = [group.span.start for group, share in zip(self.space.groups, inclusion) if share >= SHOWN]
         return np.column_stack([correlation.from_links(draws.links), draws.weights[:, starts], np.log(draws.width)])
 
-    def _check(self, draws: State, log_weights: Array, wanted: int) -> tuple[Sample, float]:
+    def _check(self, draws: State, log_weights: Array | None, wanted: int) -> tuple[Sample, float]:
         """The sample, and by what factor it must grow. Under one, it has passed."""
-        weights, shape = smoothed(log_weights)
+        weights, shape = smoothed(np.zeros(len(draws)) if log_weights is None else log_weights)
         found = mixing(self._watched(draws, weights), self.count, weights)
         efficiency = 1 / (weights @ weights) / len(weights)
         diagnostics = {
@@ -148,10 +155,8 @@ class Sampler:
         }
         log.debug("check %s", diagnostics)
         shortfall = wanted / found.effective.min()
-        # The tail's shape says little about weights that are nearly equal.
-        if found.r_hat.max() > R_HAT or (shape > PARETO_K and efficiency < 0.5):
-            shortfall = max(shortfall, 1.3)
-        return Sample(draws, weights, {name: float(value) for name, value in diagnostics.items()}), shortfall
+        sample = Sample(draws, weights, {name: float(value) for name, value in diagnostics.items()})
+        return sample, max(shortfall, 1.3) if found.r_hat.max() > R_HAT or sample.is_top_heavy else shortfall
 
     def _thinning(self, draws: State, thin: int, efficiency: float) -> int:
         """Sweeps between draws. The noisier the weights, the more draws are worth weighing."""
@@ -159,23 +164,32 @@ class Sampler:
         share = effective.min() / len(draws)
         return int(np.clip(round(thin * 0.6 * efficiency / share), 1, min(4 * thin, 100)))
 
+    def _batch(self, draws: int, thin: int, log_weights: list[Array] | None) -> State:
+        """More draws of each chain. The chains use one core, so another weighs the draws as they come."""
+        pieces, weighing = [], []
+        with ThreadPoolExecutor(1) as pool:
+            for count in map(len, np.array_split(range(draws), 4)):
+                pieces.append(self.run(count, thin))
+                self._learn(joined([self.history, pieces[-1]]).take(slice(-2048, None)))
+                weighing += [pool.submit(self.log_weights, pieces[-1])] if log_weights is not None else []
+        if log_weights is not None:
+            log_weights += [one.result() for one in weighing]
+        return joined(pieces)
+
     def weighted(self, misfit: float) -> tuple[Sample, bool]:
         """The sample, and whether it passed. It fails where the weights are too uneven."""
-        thin = min(4, self._thinning(self.history, 2, np.exp(-(misfit**2))))
+        thin = min(3, self._thinning(self.history, 2, np.exp(-(misfit**2))))
         trusted = self.design.rows > _LARGE_TABLE and misfit < 0.25
         more, parts, logs = (2048 if self.cheap or trusted else 1024) // self.count, list[State](), list[Array]()
         while True:
             log.info("Drawing from the posterior: %d draws so far", sum(map(len, parts)))
-            half = self.run(more // 2, thin)
-            self._learn(joined([self.history, half]).take(slice(-2048, None)))
-            parts.append(joined([half, self.run(more - more // 2, thin)]))
-            logs.append(np.zeros(len(parts[-1])) if trusted else self.log_weights(parts[-1]))
+            parts.append(self._batch(more, thin, None if trusted else logs))
             wanted = EFFECTIVE_DRAWS * (4 if self.cheap and len(parts) == 1 else 1)
-            sample, shortfall = self._check(joined(parts), np.concatenate(logs), wanted)
-            efficiency, shape = sample.diagnostics["weight_efficiency"], sample.diagnostics["pareto_k"]
-            hopeless = (
-                efficiency < 0.02 or (shape > PARETO_K and efficiency < 0.1 * len(parts)) or len(parts) >= _MOST_BATCHES
-            )
+            sample, shortfall = self._check(joined(parts), np.concatenate(logs) if logs else None, wanted)
+            efficiency = sample.diagnostics["weight_efficiency"]
+            # Exact chains are slow on a large problem, so there more draws get their chance first.
+            patience = 2 if self.cheap or efficiency < 0.1 else _MOST_BATCHES
+            hopeless = efficiency < 0.02 or len(parts) >= (patience if sample.is_top_heavy else _MOST_BATCHES)
             if shortfall <= 1 or hopeless:
                 return sample, shortfall <= 1
             thin = max(thin, self._thinning(parts[-1], thin, efficiency) if shortfall > 2 else 0)
@@ -195,7 +209,7 @@ class Sampler:
         parts = [self.run(48)]
         while True:
             draws = joined(parts)
-            sample, shortfall = self._check(draws, np.zeros(len(draws)), EFFECTIVE_DRAWS)
+            sample, shortfall = self._check(draws, None, EFFECTIVE_DRAWS)
             if shortfall <= 1:
                 return sample
             if self.evaluations * max(self.design.rows, 5000) > _MOST_ROW_EVALUATIONS:
