@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from msgspec.structs import replace
 from timing import report
 
 import funnel
@@ -73,10 +74,21 @@ def folds(folder):
             passed = data.filter(held)[stages[-1]].fill_null(0).to_numpy()
             losses += list(-np.log(np.where(passed, scores["score"], 1 - scores["score"])))
         report(f"{name}: out-of-fold log loss", f"{np.mean(losses):.5f}", f"best rival {best}")
+        point(name, data, stages)
+
+
+def point(name, data, stages):
+    """How far the one scoring vector is from the posterior mean probability."""
+    model, rows = funnel.fit(data, stages), data.sample(2_000, seed=0)
+    each = [funnel.score(replace(model, point=draw), rows, no_rank=True)["score"] for draw in model.parameter_draws]
+    mean = np.mean(each, 0)
+    gap = np.abs(funnel.score(model, rows, no_rank=True)["score"].to_numpy() - mean).mean()
+    report(f"{name}: score less posterior mean", f"{gap:.5f}, {gap / mean.mean():.2%}", "0.002, 2%")
 
 
 if "designs" in sys.argv:
     designs()
+    point("W1.8", funnel.simulate("three-stage"), STAGES)
 if "calibration" in sys.argv:
     calibrated()
 if "folds" in sys.argv:

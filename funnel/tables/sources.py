@@ -116,8 +116,12 @@ def _stored_table(connection: Connection, wanted: str | None) -> str:
 def _frame(connection: Connection, data: Any) -> str:
     name = unique_name()
     library = type(data).__module__.partition(".")[0]
-    if library == "polars" and hasattr(data, "collect"):
-        data = data.collect()
+    if library == "polars" and hasattr(data, "lazy"):
+        import polars as pl
+
+        data = data.collect() if isinstance(data, pl.LazyFrame) else data
+        if pl.Null in data.dtypes:  # DuckDB cannot read Polars' columns of no type
+            data = data.with_columns(pl.col(pl.Null).cast(pl.String))
     if library == "pandas":
         # A named index is data, often the id.
         connection.register(name, data.reset_index() if set(data.index.names) - {None, *data.columns} else data)

@@ -103,7 +103,7 @@ class _Preparation:
             for name in names:
                 for column in self.table.resolve([name], result.problems).values():
                     if column in result.roles:
-                        raise OptionError(f"Column '{name}' is given twice, as {result.roles[column]} and as {role}.")
+                        raise OptionError(f"Column '{name}' is given twice. It can have only one role.")
                     result.roles[column] = role
         found = not result.problems
         for role, given in (("id", request.id), ("cluster", request.cluster)):

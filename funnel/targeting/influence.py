@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
+from funnel.errors import OptionError
 from funnel.results import Result, Section
 from funnel.stages.model import Model
 from funnel.stages.model_file import as_model
@@ -89,7 +90,9 @@ def influence(
     with open_table(data, **source) as table, single_blas():
         population = Population(Forecast(model, table, stages, amounts), weight)
         contrasts = contrasts or list(_marginal(population.forecast))
-        scenarios = {"{}": Scenario()} | {
+        if not contrasts:
+            raise OptionError("The model has no covariates, so there is nothing to change.")
+        scenarios = {
             repr(one.changed): replace(one, at=start) for _, *pair, _ in contrasts for one in pair
         }
         listed = list(scenarios.values())

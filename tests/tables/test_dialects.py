@@ -141,6 +141,7 @@ def test_a_category_typed_otherwise_and_odd_batches(clean, expected, tmp_path):
     assert funnel.score(model, coded.with_columns(pl.col("town").cast(float))).equals(funnel.score(model, coded))
     alone = funnel.score(expected[0], clean.filter(town="Köln"))
     assert alone["score"].equals(expected[1].filter(pl.col("id").is_in(alone["id"].implode()))["score"])
+    assert funnel.score(expected[0], clean.head(1).with_columns(rate=None))["note"][0] == "rate: empty"
     clean.clear().write_csv(tmp_path / "none.csv")
     assert funnel.score(expected[0], tmp_path / "none.csv").equals(expected[1].clear())
 
