@@ -18,11 +18,10 @@ Variables = tuple[int, ...]
 class Derivatives:
     """A parameter is named by its variables: (i,) is a limit and (i, j), i < j, a correlation."""
 
-    def __init__(self, orthant: Orthant, limits: Sequence[Array], log_probability: Array | None = None) -> None:
-        """`log_probability` spares computing it where it is known."""
+    def __init__(self, orthant: Orthant, limits: Sequence[Array]) -> None:
         self.orthant = orthant
         self.limits = limits
-        self.log_probability = orthant.log_probability(limits) if log_probability is None else log_probability
+        self.log_probability = orthant.log_probability(limits)
         self._tail = np.flatnonzero(self.log_probability < math.log(TAIL))
         self._ratios: dict[tuple[Variables, Variables], Array] = {}
         self._pulls: dict[Variables, list[Array]] = {}
@@ -76,3 +75,17 @@ class Derivatives:
         for row, other in enumerate(conditional.others):
             ratio -= conditional.slopes[row, position] * self._ratio(tuple(sorted((*once, other))), later)
         return ratio
+
+
+def limit_slope(orthant: Orthant, limits: Sequence[Array], logs: Array, variable: int) -> Array:
+    """The first derivative in one limit, for a batch of matrices too. `logs` are the log probabilities.
+
+    Far in the tails it is rough, which is enough to steer a sampler or to rank reasons.
+    """
+    density = np.exp(np.minimum(-0.5 * limits[variable] ** 2 - LOG_ROOT_TWO_PI - logs, 30))
+    if orthant.size == 1:
+        return density
+    conditional, others = orthant.given((variable,))
+    rest = conditional.limits(limits)
+    slope = density * others.probability(rest).clip(0)
+    return np.minimum(slope, np.sqrt(-2 * logs + 1) / conditional.spread.min(-1, keepdims=True) + 1)

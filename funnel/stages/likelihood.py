@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from funnel.stages.correlation import matrix, pairs
-from funnel.stages.derivatives import Derivatives
+from funnel.stages.derivatives import Derivatives, limit_slope
 from funnel.stages.design import Block, Design
 from funnel.stages.orthant import UNIVARIATE, Orthant
 from funnel.stages.quadrature import Array
@@ -76,6 +76,17 @@ class Likelihood:
     def value(self, block: Block) -> Array:
         logs = [orthant.log_probability(limits) for _, orthant, limits in self._factors(block)]
         return np.sum([block.weighted(own).sum(-1) for own in logs], 0)
+
+    def value_and_slopes(self, block: Block) -> tuple[Array, Array]:
+        """For a batch of points, also the gradient in the coefficients."""
+        value, gradient = np.zeros(len(self.coefficients)), np.zeros((len(self.coefficients), self.design.size))
+        for stages, orthant, limits in self._factors(block):
+            logs = orthant.log_probability(limits)
+            value += block.weighted(logs).sum(-1)
+            for i, one in enumerate(self._inputs(block, stages)[: len(stages)]):
+                slopes = limit_slope(orthant, limits, logs, i)
+                gradient[:, one.span] = one.sign * block.weighted(slopes) @ one.x.T
+        return value, gradient
 
     def sums(self, block: Block) -> Sums:
         value, lowest = 0.0, 0.0

@@ -92,9 +92,7 @@ def influence(
         contrasts = contrasts or list(_marginal(population.forecast))
         if not contrasts:
             raise OptionError("The model has no covariates, so there is nothing to change.")
-        scenarios = {
-            repr(one.changed): replace(one, at=start) for _, *pair, _ in contrasts for one in pair
-        }
+        scenarios = {repr(one.changed): replace(one, at=start) for _, *pair, _ in contrasts for one in pair}
         listed = list(scenarios.values())
         means = population.means(listed, sampled=len(listed) * population.sizes[0] > 10_000_000)[0]
         figures = dict(zip(scenarios, population.versions(listed, means)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from funnel.stages.derivatives import Derivatives
+from funnel.stages.derivatives import limit_slope
 from funnel.stages.orthant import mills
 from funnel.stages.quadrature import Array
 from funnel.tables import sql
@@ -34,8 +34,7 @@ class Reasons:
         if whole.independent:
             slopes[:stages] = mills(np.array(limits))
         else:
-            row = Derivatives(whole, limits, logs[stages])
-            slopes[:stages] = [row.first((stage,)) for stage in range(stages)]
+            slopes[:stages] = [limit_slope(whole, limits, logs[stages], stage) for stage in range(stages)]
         return slopes
 
     def labels_of(self, inputs: Inputs, logs: Array, given: int | np.ndarray) -> np.ndarray:

@@ -5,15 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from funnel.stages import correlation
 from funnel.stages.bayes.chains import Chains
 from funnel.stages.bayes.collapsed import Included, Integral
 from funnel.stages.bayes.proposals import Proposals
 from funnel.stages.bayes.state import State, choose
+from funnel.stages.likelihood import Likelihood
 from funnel.stages.quadrature import Array
 
 # Where outcomes are nearly separated the posterior's tails are far heavier than the surrogate's, and a chain out there
 # would refuse every move back. Every third sweep therefore proposes from a flattened surrogate.
 _POWERS = (1.0, 1.0, 0.1, 1.0, 1.0, 0.005)
+_FARTHEST = 1e3
 
 
 class ExactChains(Chains):
@@ -22,13 +25,14 @@ class ExactChains(Chains):
         self.proposals: Proposals = chains.proposals
         self.surrogates = {power: chains.surrogate.tempered(power) for power in _POWERS}
         self.likelihood, self.values = likelihood, likelihood(self.state)
-        self.steps: dict[tuple[float, int], float] = {}
+        self.step = 0.3  # of the leapfrog
         self.sweeps, self.tuning = 0, True
 
     def sweep(self) -> None:
         self.power = _POWERS[self.sweeps % len(_POWERS)]
         self.surrogate, self.sweeps = self.surrogates[self.power], self.sweeps + 1
         super().sweep()
+        self._glide()
 
     def _adopt(self, proposed: State) -> np.ndarray:
         """Delayed acceptance: the surrogate has had its say, and what it misses decides."""
@@ -48,20 +52,43 @@ class ExactChains(Chains):
         for part in np.array_split(order, batches)[: len(order)]:
             self._adopt(self._update_groups(part[: self.random.integers(1, 9) if self.power == 1 else 1]))
 
-    def _shocks(self, included: Included, integral: Integral) -> Array:
-        return integral.shocks(included.read(self.state.weights))
-
     def _follow(self, proposed: State, included: Included, old: Integral, new: Integral) -> State:
         """The weights keep their standardised distance from the mean."""
-        return replace(proposed, weights=included.write(new.weights(self._shocks(included, old))))
+        shocks = old.shocks(included.read(self.state.weights))
+        return replace(proposed, weights=included.write(new.weights(shocks)))
 
     def _redraw(self, stage: int, included: Included, integral: Integral) -> None:
-        """Only partly, by Crank-Nicolson steps."""
-        for _ in range(2):
-            step = self.steps.setdefault((self.power, stage), 0.5 * np.sqrt(self.power))
-            shocks = np.sqrt(1 - step**2) * self._shocks(included, integral) + step * self.random.standard_normal(
-                included.slots.shape
-            )
-            accepted = self._adopt(replace(self.state, weights=included.write(integral.weights(shocks))))
-            if self.tuning:
-                self.steps[self.power, stage] = min(1.0, step * np.exp(1.5 * (accepted.mean() - 0.45)))
+        """The weights move in `_glide` instead."""
+
+    def _glide(self) -> None:
+        """Hamiltonian Monte Carlo on all included weights, with the surrogate's curvature as the mass matrix."""
+        self.surrogate, space, state = self.surrogates[1.0], self.space, self.state
+        included = self._included(self._held(range(space.design.stages), large=False), state.on)
+        unmixing = np.linalg.inv(included.integrate(state.links).factor)
+        correlations, real = correlation.from_links(state.links), included.slots < space.design.size
+
+        def forces(weights: Array) -> tuple[Array, Array]:
+            """The log-likelihood, and the log posterior's gradient in whitened coordinates."""
+            likelihood = Likelihood(space.design, space.coefficients(included.write(weights)), correlations, rough=True)
+            values, slopes = (np.sum(own, 0) for own in zip(*space.design.map(likelihood.value_and_slopes, self.count)))
+            pull = included.read(slopes @ space.loadings) - included.precision * weights
+            return values, (unmixing @ pull[..., None])[..., 0]
+
+        def energy(values: Array, weights: Array, momentum: Array) -> Array:
+            return np.asarray(0.5 * (included.precision * weights**2 + momentum**2).sum(1) - values)
+
+        weights, momentum = included.read(state.weights), self.random.standard_normal(real.shape) * real
+        step = self.step * self.random.uniform(0.3, 1.4, (self.count, 1))
+        values, force = forces(weights)
+        before = energy(values, weights, momentum)
+        for _ in range(int(np.clip(1.8 / self.step, 3, 24))):
+            momentum = momentum + step / 2 * force
+            weights = weights + step * (momentum[:, None] @ unmixing)[:, 0]
+            weights = weights.clip(-_FARTHEST, _FARTHEST)  # a path that gets here has diverged, and is refused
+            values, force = forces(weights)
+            momentum = momentum + step / 2 * force
+        accepted = self._accepts(before - energy(values, weights, momentum))
+        self.state = choose(accepted, replace(state, weights=included.write(weights)), state)
+        self.values = np.where(accepted, values, self.values)
+        if self.tuning:
+            self.step = min(0.8, self.step * np.exp(accepted.mean() - 0.7))

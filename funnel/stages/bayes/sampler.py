@@ -23,7 +23,7 @@ EFFECTIVE_DRAWS = 100  # at the least, of every quantity; four times as many whe
 R_HAT = 1.05
 PARETO_K = 0.7
 _MOST_BATCHES = 10  # of weighted draws
-_MOST_ROW_EVALUATIONS = 5e9  # before exact chains give up
+_MOST_ROW_EVALUATIONS = 4e9  # before exact chains give up
 _ROUNDS = 10  # of refitting the surrogate
 _LARGE_TABLE = 200_000  # rows, from which a sample of the draws may show that none need be weighed
 
@@ -204,9 +204,9 @@ class Sampler:
         self.chains = Chains(self.space, self.history.take(slice(self.count)), self.random)
         self._refit(first=False)
         self.chains = exact = ExactChains(self.chains, self.exact)
-        self.run(32)
+        self.run(18)
         exact.tuning = False
-        parts = [self.run(48)]
+        parts = [self.run(24)]
         while True:
             draws = joined(parts)
             sample, shortfall = self._check(draws, None, EFFECTIVE_DRAWS)
