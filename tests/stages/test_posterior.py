@@ -144,7 +144,6 @@ def test_sifting_a_wide_table_keeps_the_terms_that_act(monkeypatch):
 
 
 def test_a_posterior_that_does_not_settle_is_an_error(monkeypatch):
-    monkeypatch.setattr(sampler, "PARETO_K", -9)
     monkeypatch.setattr(sampler, "R_HAT", 0)
     monkeypatch.setattr(sampler, "_MOST_ROW_EVALUATIONS", 0)
     monkeypatch.setattr(sampler, "_MOST_BATCHES", 1)

@@ -26,9 +26,9 @@ def mixing(values: Array, chains: int, weights: Array | None = None) -> Mixing:
     centred = values - weights @ values / len(values)
     variance, errors = weights @ centred**2 / len(values), centred * weights[:, None]
     varies = np.ptp(values, axis=0) > 0
-    series = errors[:, varies].reshape(-1, chains, varies.sum()).T.reshape(varies.sum(), min(GROUPS, chains), -1)
     effective, r_hat = np.full(len(varies), float(len(values))), np.ones(len(varies))
     if varies.any():
+        series = errors[:, varies].reshape(-1, chains, varies.sum()).T.reshape(varies.sum(), min(GROUPS, chains), -1)
         plain = array_stats.ess(series, chain_axis=1, draw_axis=2, method="mean")
         effective[varies] = np.minimum(plain * variance[varies] / series.var((1, 2)), len(values))
         halves = series.reshape(len(series), 2 * series.shape[1], -1) if chains == 1 else series

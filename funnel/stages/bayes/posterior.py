@@ -43,11 +43,12 @@ def estimate(training: Training, linked: bool, prior: Prior | None, seed: int, n
     coefficients = space.coefficients(sample.draws.weights)
     found = summarise(design, equations, coefficients, sample.draws.links, sample.weights, by_coefficient)
     findings = _findings(found, space.groups, inclusion) if linked else []
-    return replace(
-        found,
-        findings=findings,
-        diagnostics=sample.diagnostics | {"slab_sd": float(sample.weights @ sample.draws.width)},
+    diagnostics = sample.diagnostics | {"slab_sd": float(sample.weights @ sample.draws.width)}
+    caution = (
+        "The scores and correlations have settled, but several sets of terms predict about equally well, and single "
+        f"terms have as few as {diagnostics['least_effective_draws']:.0f} effective draws. Their figures are rough."
     )
+    return replace(found, findings=findings, diagnostics=diagnostics, cautions=[] if sample.terms_mixed else [caution])
 
 
 def _findings(found: Estimates, groups: Sequence[Group], inclusion: Array) -> list[str]:

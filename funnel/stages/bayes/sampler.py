@@ -1,9 +1,10 @@
 """Drawing from the posterior: chains on the surrogate, weighted by the exact likelihood, until the checks pass."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr
 
 from funnel.errors import FitError, log
 from funnel.stages import correlation
@@ -33,6 +34,7 @@ class Sample:
     draws: State
     weights: Array  # they sum to one
     diagnostics: dict[str, float]
+    terms_mixed: bool = True  # otherwise only the correlations and the scores have
 
     @property
     def is_top_heavy(self) -> bool:
@@ -195,6 +197,15 @@ class Sampler:
             thin = max(thin, self._thinning(parts[-1], thin, efficiency) if shortfall > 2 else 0)
             more = max(8, int(len(sample.draws) * min(1.0, 1.1 * shortfall - 1)) // self.count)
 
+    def _scores_have_settled(self, draws: State) -> bool:
+        """Where several sets of terms each separate the outcomes, chains swap them slowly, yet all predict alike."""
+        coefficients, watched = self.design.dense(self.space.coefficients(draws.weights)), []
+        for block in (stored.load() for stored in self.design.thinned(20).blocks):
+            chances = ndtr(coefficients[:, block.depth - 1, : len(block.x)] @ block.x)
+            watched.append(chances[:, chances.std(0) > 0.01])
+        found = mixing(np.column_stack([correlation.from_links(draws.links), *watched]), self.count)
+        return bool((found.effective >= EFFECTIVE_DRAWS).all() and (found.r_hat <= R_HAT).all())
+
     def confirmed(self, start: Sample) -> Sample:
         """A few chains on the exact posterior, which start from the weighted draws."""
         log.info("The weights are too uneven, so exact chains take over")
@@ -212,7 +223,10 @@ class Sampler:
             sample, shortfall = self._check(draws, None, EFFECTIVE_DRAWS)
             if shortfall <= 1:
                 return sample
-            if self.evaluations * max(self.design.rows, 5000) > _MOST_ROW_EVALUATIONS:
+            work = self.evaluations * max(self.design.rows, 5000)
+            if work > _MOST_ROW_EVALUATIONS / 20 and self._scores_have_settled(draws):
+                return replace(sample, terms_mixed=False)
+            if work > _MOST_ROW_EVALUATIONS:
                 raise FitError(
                     f"The posterior did not settle: {sample.diagnostics['least_effective_draws']:.0f} effective draws, "
                     f"and R-hat {sample.diagnostics['r_hat']:.3f}. Name fewer terms, or use --kind independent."
