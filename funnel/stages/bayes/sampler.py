@@ -23,6 +23,7 @@ from funnel.stages.quadrature import Array
 EFFECTIVE_DRAWS = 100  # at the least, of every quantity; four times as many where draws are cheap
 R_HAT = 1.05
 PARETO_K = 0.7
+_MOST_DRAWS = 30_000
 _MOST_BATCHES = 10  # of weighted draws
 _MOST_ROW_EVALUATIONS = 4e9  # before exact chains give up
 _ROUNDS = 10  # of refitting the surrogate
@@ -37,10 +38,14 @@ class Sample:
     terms_mixed: bool = True  # otherwise only the correlations and the scores have
 
     @property
+    def efficiency(self) -> float:
+        return self.diagnostics.get("weight_efficiency", 1.0)
+
+    @property
     def is_top_heavy(self) -> bool:
         """The tail's shape is a noisy figure for correlated draws, so it counts only if some weights stand out."""
-        uneven = self.diagnostics["weight_efficiency"] < 0.2 or self.weights.max() > 0.02
-        return bool(uneven and self.diagnostics["pareto_k"] > PARETO_K)
+        uneven = self.efficiency < 0.2 or self.weights.max() > 0.02
+        return bool(uneven and self.diagnostics.get("pareto_k", 0) > PARETO_K)
 
 
 class Sampler:
@@ -128,7 +133,6 @@ class Sampler:
                 pilot = self.history.take(slice(-(32 if self.design.rows > _LARGE_TABLE else 64), None))
                 low, high = np.quantile(self.log_weights(pilot), [0.16, 0.84])
                 earlier, misfit = misfit, float(high - low) / 2
-                log.debug("misfit %s", misfit)
                 # A small model's rounds cost little, and on a large table a close fit spares all weighing.
                 enough = 0.2 if self.design.rows > _LARGE_TABLE else 0.5 if self.cheap else 1.2
                 if misfit < enough or 0.8 * earlier < misfit < 5:
@@ -145,17 +149,15 @@ class Sampler:
         """The sample, and by what factor it must grow. Under one, it has passed."""
         weights, shape = smoothed(np.zeros(len(draws)) if log_weights is None else log_weights)
         found = mixing(self._watched(draws, weights), self.count, weights)
-        efficiency = 1 / (weights @ weights) / len(weights)
         diagnostics = {
             "draws": len(draws),
             "effective_draws": found.effective[: self.link_count or None].min(),
             "least_effective_draws": found.effective.min(),
             "r_hat": found.r_hat.max(),
-            "weight_efficiency": efficiency,
-            "pareto_k": shape,
             "exact_evaluations": self.evaluations,
         }
-        log.debug("check %s", diagnostics)
+        if log_weights is not None:
+            diagnostics |= {"weight_efficiency": 1 / (weights @ weights) / len(weights), "pareto_k": shape}
         shortfall = wanted / found.effective.min()
         sample = Sample(draws, weights, {name: float(value) for name, value in diagnostics.items()})
         return sample, max(shortfall, 1.3) if found.r_hat.max() > R_HAT or sample.is_top_heavy else shortfall
@@ -188,11 +190,11 @@ class Sampler:
             parts.append(self._batch(more, thin, None if trusted else logs))
             wanted = EFFECTIVE_DRAWS * (4 if self.cheap and len(parts) == 1 else 1)
             sample, shortfall = self._check(joined(parts), np.concatenate(logs) if logs else None, wanted)
-            efficiency = sample.diagnostics["weight_efficiency"]
+            efficiency = sample.efficiency
             # Exact chains are slow on a large problem, so there more draws get their chance first.
             patience = 2 if self.cheap or efficiency < 0.1 else _MOST_BATCHES
             hopeless = efficiency < 0.02 or len(parts) >= (patience if sample.is_top_heavy else _MOST_BATCHES)
-            if shortfall <= 1 or hopeless:
+            if shortfall <= 1 or hopeless or len(sample.draws) > _MOST_DRAWS:
                 return sample, shortfall <= 1
             thin = max(thin, self._thinning(parts[-1], thin, efficiency) if shortfall > 2 else 0)
             more = max(8, int(len(sample.draws) * min(1.0, 1.1 * shortfall - 1)) // self.count)
