@@ -55,11 +55,13 @@ class Derivatives:
             square += pull * limit
         square *= 0.5
         logs -= square
+        # Next to a singular matrix, a row that is all but impossible could overflow the ratio.
+        density = np.exp(np.minimum(logs, 100) if self._tail.size else logs)
         if not conditional.others:
-            return np.exp(logs, out=logs)
+            return density
         rest = conditional.limits(self.limits)
         ratio = others.probability(rest)
-        ratio *= np.exp(np.minimum(logs, 100) if self._tail.size else logs)
+        ratio *= density
         if self._tail.size:
             exact = logs[self._tail] + others.log_probability([limit[self._tail] for limit in rest])
             ratio[self._tail] = np.exp(np.minimum(exact, 100))

@@ -1,5 +1,8 @@
 """Finding the highest maximum of the likelihood. Points are standardised coefficients, then any angles."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 
 from funnel.errors import log
@@ -106,19 +109,17 @@ class Search:
         found = [first if whole else rough.climb(first.point, 1e-3)]
         tried: list[Array] = []
 
+        def angles_of(point: Array) -> Array:
+            return np.arcsin(np.sin(point[size:]))
+
         def is_known(point: Array, value: float) -> bool:
-            near = (one for one in found if np.abs(np.sin(one.point[size:]) - np.sin(point[size:])).max() < 0.1)
+            near = (one for one in found if np.abs(angles_of(one.point) - angles_of(point)).max() < 0.1)
             return any(one.converged and value <= one.value for one in near)
 
         for _ in range(3):
             best = max(found, key=lambda one: one.value)
-            centre = np.arcsin(np.sin(best.point[size:]))
-            for pair in range(len(centre)):
-                for end in (-1.25, 1.25, 0.0) if len(centre) > 1 else (-1.53, 1.53, -1.0, 1.0, 0.0):
-                    angles = np.clip(centre, -1.0, 1.0)
-                    angles[pair] = end
-                    if abs(centre[pair] - end) < 0.2 or any(np.abs(angles - old).max() < 0.35 for old in tried):
-                        continue
+            for angles in self._starts(angles_of(best.point)):
+                if not any(np.abs(angles - old).max() < (0.35 if len(angles) > 1 else 0.1) for old in tried):
                     tried.append(angles)
                     log.info("Looking for a higher maximum: start %d", len(tried))
                     point = np.concatenate([self._refit(rough, start[:size], angles), angles])
@@ -130,6 +131,16 @@ class Search:
         rivals = [one for one in found[:4] if one.value > found[0].value - margin and one is not first]
         polished = [first, *(self.surface.climb(one.point, self.tolerance) for one in rivals)]
         return max(polished, key=lambda one: one.value + 1e-4 * one.converged + 1e-6 * (one is first))
+
+    def _starts(self, centre: Array) -> Iterator[Array]:
+        """Angles to climb from, given those of the best maximum so far."""
+        for pair in range(len(centre)):
+            for end in (-1.25, 1.25, 0.0) if len(centre) > 1 else (-1.53, 1.53, -1.25, 1.25, -0.8, 0.8, 0.0):
+                if abs(centre[pair] - end) >= 0.15:
+                    yield np.where(np.arange(len(centre)) == pair, end, centre.clip(-1.0, 1.0))
+        # A small sample that reaches one boundary often has a maximum in each corner.
+        if len(centre) == 3 and self.design.rows < 5_000 and (np.abs(centre) > 1.5).any():
+            yield from map(np.array, itertools.product([-1.35, 1.35], repeat=3))
 
     @staticmethod
     def _refit(surface: Surface, coefficients: Array, angles: Array) -> Array:
