@@ -71,6 +71,15 @@ class Covariate:
             return [float(step) for step in range(math.ceil(low), math.floor(high) + 1)]
         return np.unique(np.linspace(low, high, points)).tolist()
 
+    def offers(self, text: str) -> list[float] | list[str]:
+        """The levels to choose an offer among. A number's default range is its range in training."""
+        low, high = (self.number.low, self.number.high) if self.number else (0.0, 0.0)
+        return self.levels(text, low, high, points=21)
+
+    def coded(self, level: float | str) -> float | str | None:
+        """A level as terms read it: a category's code, or the number itself."""
+        return self.category.codes([str(level)])[str(level)] if self.category else level
+
     def is_stepped(self, low: float, high: float) -> bool:
         """Whether it takes only a few whole numbers in this range, as a flag or a count does."""
         return bool(self.number and self.number.whole and math.ceil(low) <= high <= low + 40)
@@ -78,8 +87,7 @@ class Covariate:
     def set_to(self, level: float | str) -> Scenario:
         if not self.category:
             return self.set_from(sql.number(float(level)))
-        code = self.category.codes([str(level)])[str(level)]
-        return self.set_from(sql.text(str(level)), str(code))
+        return self.set_from(sql.text(str(level)), str(self.coded(level)))
 
     def set_from(self, value: str, code: str | None = None) -> Scenario:
         """`value` is SQL for a number or, with SQL for its `code`, for a level's name."""

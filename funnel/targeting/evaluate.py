@@ -139,17 +139,12 @@ def _uplift(
     if covariate.key not in forecast.readings:
         raise OptionError(f"{covariate.name} acts only after the goal.")
     baseline = covariate.level(texts[0].partition("=")[2])
-    ends = (covariate.number.low, covariate.number.high) if covariate.number else (0.0, 0.0)
-    levels = [
-        one for one in covariate.levels(texts[1].partition("=")[2] if others else "", *ends, 21) if one != baseline
-    ]
+    levels = [one for one in covariate.offers(texts[1].partition("=")[2] if others else "") if one != baseline]
     base, *offers = backtests(forecast, outcomes, [covariate.set_to(level) for level in (baseline, *levels)])
     rows, weight = base.settled(outcomes, given, goal)
     query = f"SELECT CAST({sql.name(covariate.key)} AS DOUBLE) FROM {forecast.source({})}"
     got = np.concatenate([as_numpy(batch.column(0)) for batch in forecast.table.batches(query)])[rows]
-    codes = [
-        covariate.category.codes([str(one)])[str(one)] if covariate.category else one for one in (baseline, *levels)
-    ]
+    codes = [covariate.coded(one) for one in (baseline, *levels)]
     shares = np.array([weight[got == code].sum() for code in codes]) / weight.sum()
     if not levels or not shares.all():
         missing = [level for level, share in zip((baseline, *levels), shares) if not share] or ["another level"]

@@ -17,7 +17,7 @@ from funnel.tables.options import Assignments, Source, as_list
 from funnel.tables.sources import open_table
 from funnel.targeting.changes import Covariate, Scenario, parse_changes
 from funnel.targeting.forecast import Forecast, require_known
-from funnel.targeting.money import equation_position, parse_amounts
+from funnel.targeting.money import equation_position, parse_amounts, stages_needed
 from funnel.targeting.population import Population, estimate
 from funnel.targeting.score import stage_range
 
@@ -84,7 +84,7 @@ def influence(
     model, texts = as_model(model), as_list(change)
     last, start = stage_range(model, None, goal)[1], 0 if at is None else equation_position(model, at, "--at")
     amounts = parse_amounts(model, last, value, cost)
-    stages = 1 + max([last, start, *(one.stage or 0 for one in amounts)])
+    stages = stages_needed(max(last, start), amounts)
     require_known(model, stages, 0)
     contrasts = [(", ".join(texts), Scenario(), parse_changes(model, texts, "--change"), 1.0)] if texts else []
     with open_table(data, **source) as table, single_blas():

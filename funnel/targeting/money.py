@@ -32,6 +32,11 @@ def parse_amounts(model: Model, goal: int, value: Assignments | float, cost: Ass
     return amounts
 
 
+def stages_needed(goal: int, amounts: Sequence[Amount]) -> int:
+    """How many equations it takes to reach the goal and every stage that earns or costs."""
+    return 1 + max([goal, *(amount.stage or 0 for amount in amounts)])
+
+
 def equation_position(model: Model, stage: str, option: str) -> int:
     position = model.stage_position(stage)
     if model.kind != "collapsed":

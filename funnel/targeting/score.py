@@ -32,7 +32,7 @@ from funnel.tables.writing import Destination, as_frame
 from funnel.targeting.audience import Suppression, id_columns, observed
 from funnel.targeting.changes import Covariate, Scenario, parse_changes
 from funnel.targeting.forecast import Forecast, needed_columns, require_known
-from funnel.targeting.money import equation_position, parse_amounts
+from funnel.targeting.money import equation_position, parse_amounts, stages_needed
 from funnel.targeting.ranking import Depth, ranked
 from funnel.targeting.reasons import Reasons
 from funnel.targeting.scorer import Scorer
@@ -88,14 +88,14 @@ def score(
         isinstance(budget, Real) and budget >= 0 and any(one.option == "--cost" for one in amounts)
     ):
         raise OptionError("--budget takes an amount of zero or more, and needs --cost.")
-    offers, levels, baseline = offers_of(model, set, best, versus, already_made=open or bool(passed))
+    offers, levels, baseline = _offers(model, set, best, versus, already_made=open or bool(passed))
 
     blas = single_blas() if intervals else nullcontext()  # nothing else here multiplies matrices
     with open_table(data, destination.writes_to(data), **part(options, Source, LabelledOptions)) as table, blas:
         ids, progress = id_columns(model, table, id), None
         if open:
             progress, passed = _pipeline(model, table, outcome_options, last)
-        needed = 1 + max([last, *(one.stage or 0 for one in amounts)])
+        needed = stages_needed(last, amounts)
         require_known(model, needed, passed)
         unread = frozenset.intersection(*(one.absolute for one in [*offers, *([baseline] if baseline else [])]))
         forecast = Forecast(model, table, _reachable(model, table, needed, passed, unread), amounts, unread)
@@ -140,7 +140,7 @@ def stage_range(model: Model, given: str | None, goal: str | None) -> tuple[int,
     return passed, last
 
 
-def offers_of(
+def _offers(
     model: Model, settings: Assignments, best: str | None, versus: Assignments, already_made: bool
 ) -> tuple[list[Scenario], tuple[str, str] | None, Scenario | None]:
     """The scenarios to choose among, the chosen covariate with its levels in SQL, and the baseline."""
@@ -151,8 +151,7 @@ def offers_of(
         covariate = Covariate.of(model, name)
         if covariate.name in fixed.absolute:
             raise OptionError(f"Give {covariate.name} to --set or to --best, not both.")
-        ends = (covariate.number.low, covariate.number.high) if covariate.number else (0.0, 0.0)
-        choices = covariate.levels(text, *ends, points=21)
+        choices = covariate.offers(text)
         offers = [fixed | covariate.set_to(level) for level in choices]
         levels = (
             covariate.name,

@@ -23,7 +23,7 @@ from funnel.tables.sources import open_table
 from funnel.tables.table import Table
 from funnel.targeting.changes import Covariate, Scenario
 from funnel.targeting.forecast import Forecast, require_known
-from funnel.targeting.money import Amount, parse_amounts
+from funnel.targeting.money import Amount, parse_amounts, stages_needed
 from funnel.targeting.optimum import Axis, Cell, best_cell
 from funnel.targeting.population import SEGMENT, WEIGHT, Population, estimate
 from funnel.targeting.score import stage_range
@@ -87,7 +87,7 @@ def find_target(
     asked = {Covariate.of(model, name): text for name, _, text in (str(one).partition("=") for one in vary)}
     if not asked or len(asked) < len(vary):
         raise OptionError("Name each covariate to choose once, as in --vary offer_rate or --vary offer_rate=4:12.")
-    stages = 1 + max([goal, *(one.stage or 0 for one in amounts)])
+    stages = stages_needed(goal, amounts)
     require_known(model, stages, 0)
     forecast = Forecast(model, table, stages, amounts)
     for covariate in asked:
@@ -211,7 +211,7 @@ class _Search:
         flat = bool(equal.mean() > 0.25 and equal.sum() > 1) if ordered else bool(equal.sum() > 1)
         at_bound = ordered and level in (levels[0], levels[-1])
         if covariate.category:
-            near, outside = seen.values == covariate.category.codes([str(level)])[str(level)], False
+            near, outside = seen.values == covariate.coded(level), False
         else:
             assert covariate.number
             near = np.abs(seen.values - float(level)) <= 0.05 * (float(levels[-1]) - float(levels[0]))
