@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
@@ -22,6 +23,33 @@ def seconds(work, repeats=7):
 
 def process(*arguments, repeats=7):
     return seconds(lambda: subprocess.run([FUNNEL, *map(str, arguments)], check=True, capture_output=True), repeats)
+
+
+@dataclass
+class Run:
+    seconds: float
+    gigabytes: float
+
+    def __str__(self):
+        return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
+
+
+_WATCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6)
+"""
+
+
+def measured(*arguments, program=FUNNEL):
+    """One run's time and peak memory. A small process starts it, since a child inherits its parent's peak."""
+    done = subprocess.run(
+        [sys.executable, "-c", _WATCHER, program, *map(str, arguments)], capture_output=True, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return Run(*map(float, done.stdout.split()))
 
 
 def report(what, measured, target=""):

@@ -8,8 +8,10 @@ if TYPE_CHECKING:
     from funnel.stages.bayes.prior import Prior as Prior
     from funnel.stages.fitting import fit as fit
     from funnel.stages.model import Model as Model
+    from funnel.stages.model import Screen as Screen
     from funnel.stages.model_file import load as load
     from funnel.stages.model_file import show as show
+    from funnel.stages.screen import screen as screen
     from funnel.studies.demo import demo as demo
     from funnel.studies.simulate import simulate as simulate
     from funnel.tables.check import check as check
@@ -25,6 +27,8 @@ _HOMES = {
     "FunnelError": "errors",
     "Model": "stages.model",
     "Prior": "stages.bayes.prior",
+    "Screen": "stages.model",
+    "screen": "stages.screen",
     "check": "tables.check",
     "demo": "studies.demo",
     "fit": "stages.fitting",

@@ -13,6 +13,7 @@ COMMANDS = (
     "demo",
     "check",
     "fit",
+    "screen",
     "show",
     "score",
     "evaluate",

@@ -1,6 +1,6 @@
 from typing import Any
 
-from funnel.cli.messages import say
+from funnel.cli.messages import say_saved
 from funnel.cli.options import FORMAT, METHOD, OUTCOMES, SEED, SOURCE, TRAINING, Data, one, switch, with_options
 from funnel.cli.printing import print_call
 
@@ -18,8 +18,4 @@ OWN = {
 def command(data: Data = None, **options: Any) -> None:
     """Fit a model of the funnel."""
     print_call("fit", data, omit=("notices",), **options)
-    say(
-        f"Saved {options['output']}."
-        if "output" in options
-        else "The model is not saved; add -o model.json to keep it."
-    )
+    say_saved(options.get("output"))

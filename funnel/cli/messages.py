@@ -19,6 +19,10 @@ def say(message: str) -> None:
     print(re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", message), file=sys.stderr, flush=True)
 
 
+def say_saved(path: str | None) -> None:
+    say(f"Saved {path}." if path else "The model is not saved; add -o model.json to keep it.")
+
+
 class _Messages(logging.Handler):
     def __init__(self) -> None:
         super().__init__()

@@ -10,11 +10,24 @@ OWN = {
     "rho": one("R", "The correlation of the two-stage design. Default: 0.5.", kind=float),
     "true_model": one("FILE", "Save the true model, which scores like a fitted one."),
 }
+SCREENING = {
+    "rule": one(
+        "NAME",
+        "How customers screen: doc-S, subset-S (S is 1 to 4), disjunctive, conjunctive, compensatory or q-compensatory. Default: doc-2.",
+    ),
+    "layout": one("4x4|gps", "Four features of four levels (the default), or the 16 of the GPS study."),
+    "customers": one("N", "How many customers. Default: 100.", kind=int),
+    "profiles": one("N", "How many profiles each answers. Default: 32.", kind=int),
+    "holdout": one("N", "Add this many new profiles, marked in a column `holdout`.", kind=int),
+    "noise": one("P", "How often an answer goes against the rule. Default: 0.05.", kind=float),
+    "stages": one("1|2|3", "With 2, `applied` follows `considered`; with 3, `bought` too.", kind=int),
+}
 
 
-@with_options(OWN, SEED, WRITING, FORMAT)
+@with_options(OWN, SCREENING, SEED, WRITING, FORMAT)
 def command(
-    design: Annotated[str, typer.Argument(help="two-stage, three-stage or three-stage-independent.")], **options: Any
+    design: Annotated[str, typer.Argument(help="two-stage, three-stage, three-stage-independent or screening.")],
+    **options: Any,
 ) -> None:
-    """Draw data from one of Wachtel & Otter's designs."""
+    """Draw data from one of the papers' designs."""
     print_rows("simulate", design, **options)

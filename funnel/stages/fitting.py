@@ -8,8 +8,10 @@ from funnel.errors import FitError, OptionError, log, raise_together, refuse
 from funnel.stages.design import load_design
 from funnel.stages.estimates import Estimates
 from funnel.stages.model import Model
+from funnel.stages.screening.account import Account
 from funnel.stages.threads import single_blas
 from funnel.tables import limits
+from funnel.tables.columns import Rulebook
 from funnel.tables.files import check_target
 from funnel.tables.options import Names, Request, TrainingOptions, as_list, checked_seed, split_options, whole_number
 from funnel.tables.sources import open_table
@@ -100,7 +102,7 @@ def fit_training(training: Training, method: Method) -> Model:
     assert training.outcomes
     told = len(notices)
     with single_blas():
-        estimates = _estimate(training, method, notices)
+        estimates, screens, books = _with_screens(training, method, notices)
     for notice in (*notices[told:], *estimates.cautions):
         log.warning(notice)
     used = {key for equation in estimates.equations for piece in equation.pieces for key in inputs(piece.expression)}
@@ -114,7 +116,8 @@ def fit_training(training: Training, method: Method) -> Model:
         id=tuple(as_list(request.id)),
         entered=request.outcome_options.get("entered"),
         offer=training.offer,
-        columns=tuple(column for key, column in training.columns.items() if key in used),
+        columns=tuple(column for column in (*training.columns.values(), *books) if column.key in used),
+        screens=tuple(screens),
         equations=tuple(estimates.equations),
         point=estimates.point.tolist(),
         summary=estimates.summary,
@@ -130,6 +133,24 @@ def fit_training(training: Training, method: Method) -> Model:
         left_out=training.left_out,
         parameter_draws=estimates.draws.tolist(),
     )
+
+
+def _with_screens(
+    training: Training, method: Method, notices: list[str]
+) -> tuple[Estimates, list[Account], list[Rulebook]]:
+    """Stages are fitted on held-out matches, since a rule fits the answers that it was learnt from too well."""
+    if not training.screenings:
+        return _estimate(training, method, notices), [], []
+    from funnel.stages.screening import term
+
+    told = len(training.notices)
+    found = [term.learn(training, one, method.seed) for one in training.screenings]
+    notices += training.notices[told:]
+    estimates = _estimate(term.with_matches(training, found), method, notices)
+    equations = [term.with_rules(equation, found) for equation in estimates.equations]
+    cautions = [*(caution for one in found for caution in one.cautions), *estimates.cautions]
+    books = [one.book for one in found if one.book]
+    return replace(estimates, equations=equations, cautions=cautions), [one.account for one in found], books
 
 
 def _estimate(training: Training, method: Method, notices: list[str]) -> Estimates:

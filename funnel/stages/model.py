@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 import msgspec
 import numpy as np
@@ -13,15 +13,16 @@ from funnel.results import Result, Section
 from funnel.stages import correlation
 from funnel.stages.estimates import SHOWN, IndependenceTest, Summary
 from funnel.stages.quadrature import Array
+from funnel.stages.screening.account import Account
 from funnel.tables.columns import Column
 from funnel.tables.files import whole_file
 from funnel.tables.stage import Stage
-from funnel.tables.terms import Equation
+from funnel.tables.terms import Equation, Match
 
 if TYPE_CHECKING:
     import polars as pl
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 is the same without screens
 
 
 class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=True):
@@ -32,13 +33,14 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
 
     format_version: int = FORMAT_VERSION
     kind: Literal["dependent", "independent", "collapsed"]
-    method: Literal["bayes", "ml", "saturated", "true"]
+    method: Literal["bayes", "ml", "saturated", "true", "screen"]
     outcomes: tuple[Stage, ...]
     id: tuple[str, ...] = ()
     entered: str | None = None
     offer: str | None = None
     columns: tuple[Column, ...]
     equations: tuple[Equation, ...]
+    screens: tuple[Account, ...] = ()
     point: list[float]  # what scores are computed from
     summary: Summary
     link_summary: Summary | None = None
@@ -116,6 +118,14 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
 
         return counts_frame(self.stages, self.tallies)
 
+    @property
+    def rules(self) -> "pl.DataFrame":
+        """A row for each pattern of each screen: stage, any customer, size, support, pass_rate, pattern."""
+        import polars as pl
+
+        frames = [one.rules().select(pl.lit(one.stage).alias("stage"), pl.all()) for one in self.screens]
+        return pl.concat(frames, how="diagonal_relaxed") if frames else pl.DataFrame()
+
     def save(self, path: str | Path) -> None:
         with whole_file(Path(path)) as partial:
             partial.write_bytes(msgspec.json.encode(self) + b"\n")
@@ -147,9 +157,62 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
             Section("coefficients", "Coefficients", self.coefficients, (hidden,) if hidden else (), True, coefficients),
             Section("correlations", "Correlations between stages", self.correlations, self.findings),
             Section("links", "Links", self.links),
-            Section("cautions", "Cautions", lines=self.cautions),
-            Section("notices", "Notices", lines=self.notices),
+            *(section for one in self.screens for section in one.sections(f"{one.stage}_")),
+            *self._remarks(),
         ]
+
+    def _remarks(self) -> list[Section]:
+        return [Section("cautions", "Cautions", lines=self.cautions), Section("notices", "Notices", lines=self.notices)]
+
+
+class Screen(Model, frozen=True, dict=True, kw_only=True):
+    """Screening rules on their own: a model of one stage, which matches pass at the rate `b1` and the rest at `b2`."""
+
+    __repr__ = Result.__repr__
+
+    @property
+    def match(self) -> Match:
+        return cast(Match, self.equations[0].pieces[0].expression)
+
+    @property
+    def b1(self) -> float:
+        return self.screens[0].b1
+
+    @property
+    def b2(self) -> float:
+        return self.screens[0].b2
+
+    @property
+    def complexity(self) -> float | None:
+        return self.screens[0].figures.get("complexity")
+
+    @property
+    def objective(self) -> float | None:
+        """The programme's, summed over customers."""
+        return self.screens[0].objective
+
+    @property
+    def gap(self) -> float | None:
+        """The greatest share of an objective that a better rule might save. It is 0 once all are proven optimal."""
+        return self.screens[0].gap
+
+    @property
+    def rules(self) -> "pl.DataFrame":
+        """A row for each pattern: any customer, size, support, pass_rate, pattern."""
+        return self.screens[0].rules()
+
+    @property
+    def customers(self) -> "pl.DataFrame":
+        """A row for each rule: any customer, rows, passed, objective, gap, and the rule as a sentence."""
+        return self.screens[0].sentences()
+
+    @property
+    def must_haves(self) -> "pl.DataFrame":
+        """aspect, and the share of customers who need it in every pattern."""
+        return self.screens[0].needs()
+
+    def sections(self) -> list[Section]:
+        return [*self.screens[0].sections(), *self._remarks()]
 
 
 def _frame(keys: list[str], names: list[tuple[str, str]], summary: Summary, start: int) -> "pl.DataFrame":

@@ -7,13 +7,15 @@ import msgspec
 import numpy as np
 
 from funnel.errors import ModelFileError, fold
-from funnel.stages.model import FORMAT_VERSION, Model
+from funnel.stages.model import FORMAT_VERSION, Model, Screen
 from funnel.tables import limits
-from funnel.tables.terms import Clamp, Level, inputs, walk
+from funnel.tables.columns import Rulebook
+from funnel.tables.terms import Clamp, Level, Match, inputs, walk
 
 
 class _Header(msgspec.Struct):
     format_version: int
+    method: object = None
 
 
 def load(path: str | Path) -> Model:
@@ -25,17 +27,17 @@ def load(path: str | Path) -> Model:
     except OSError as error:
         raise ModelFileError(f"Could not open the model {path}: {error.strerror}.") from error
     try:
-        version = msgspec.json.decode(content, type=_Header).format_version
+        header = msgspec.json.decode(content, type=_Header)
     except (ValueError, RecursionError) as error:
         raise ModelFileError(
             f"{path} is not a funnel model, or is damaged: {error}. `funnel fit -o` writes one."
         ) from error
-    if version > FORMAT_VERSION:
+    if (version := header.format_version) > FORMAT_VERSION:
         raise ModelFileError(
             f"{path} has format {version}, from a newer funnel; this one reads up to {FORMAT_VERSION}. Upgrade it."
         )
     try:
-        model = msgspec.json.decode(content, type=Model)
+        model = msgspec.json.decode(content, type=Screen if header.method == "screen" else Model)
         _verify(model)
     except (ValueError, RecursionError) as error:
         raise ModelFileError(f"The model {path} is damaged: {error}. Fit it again.") from error
@@ -53,6 +55,22 @@ def as_model(model: Model | str | Path) -> Model:
 def show(model: Model | str | Path) -> Model:
     """The model, which a terminal or notebook displays as its summary."""
     return as_model(model)
+
+
+def _is_sound(match: Match, model: Model) -> bool:
+    books = [one for one in model.columns if isinstance(one, Rulebook) and one.key == match.book]
+    rules = [match.rule, *(rule for book in books for rule in book.rules)]
+    votes = [vote for rule in rules for vote in rule]
+    return (
+        len(books) == bool(match.book)
+        and all(len({*book.customers}) == len(book.rules) > 0 and book.aspects == len(match.aspects) for book in books)
+        and all(len(book.rules) in (len(one.customers) for one in model.screens) for book in books)
+        and all(abs(sum(vote.share for vote in rule) - 1) < 1e-6 for rule in rules)
+        and all(vote.share >= 0 for vote in votes)
+        and all(0 <= one < len(match.aspects) for vote in votes for clause in vote.clauses for one in clause.aspects)
+        and 0 < match.b2 <= match.b1 < 1
+        and 0 <= match.average <= 1
+    )
 
 
 def _verify(model: Model) -> None:
@@ -77,7 +95,12 @@ def _verify(model: Model) -> None:
         require(len({*equation.names}) == len(equation.names), f"stage '{equation.stage}' has a term twice")
         require(all(term.pieces for term in equation.terms), f"stage '{equation.stage}' has an empty term")
         for piece in equation.pieces:
-            require(sum(1 for _ in walk(piece.expression)) <= 4 * limits.EXPRESSION_SIZE, f"{piece.name} is too long")
+            nodes = list(walk(piece.expression))
+            require(not any(isinstance(node, Match) for node in nodes[1:]), f"{piece.name} is malformed")
+            if isinstance(piece.expression, Match):
+                require(_is_sound(piece.expression, model), f"the rules of {piece.name} are malformed")
+            else:
+                require(len(nodes) <= 4 * limits.EXPRESSION_SIZE, f"{piece.name} is too long")
             clamped = (node.of for node in walk(piece.expression) if isinstance(node, Clamp))
             require(
                 not any(isinstance(node, Clamp) for one in clamped for node in walk(one)), f"{piece.name} is malformed"
@@ -87,6 +110,14 @@ def _verify(model: Model) -> None:
                 f"{piece.name} has no level",
             )
             require(keys.issuperset(inputs(piece.expression)), f"{piece.name} reads an unknown column")
+    screens = [piece.name for one in model.equations for piece in one.pieces if isinstance(piece.expression, Match)]
+    require(
+        all(one.stage in stages and one.customers and "held out" in one.rates for one in model.screens),
+        "a screen is incomplete",
+    )
+    require(
+        model.method != "screen" or (model.screens and screens == model.equations[0].names[1:] != []), "it has no rule"
+    )
     size = model.spans[-1].stop + len(model.pairs)
     vectors = [model.point, *model.parameter_draws]
     sized = all(len(vector) == size for vector in (*vectors, *msgspec.structs.astuple(model.summary)))

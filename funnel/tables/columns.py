@@ -8,11 +8,12 @@ from decimal import Decimal
 from msgspec import Struct
 
 from funnel.errors import DataError, OptionError, fold, raise_together
-from funnel.tables import cells, sql
+from funnel.tables import cells, rules, sql
 from funnel.tables.table import ROW, Table
 from funnel.tables.terms import Piece, inputs, to_sql
 
 MISSING, OTHER = "(missing)", "(other)"
+NO_RULE = "no rule yet"
 
 
 class Number(Struct, frozen=True, tag="number", forbid_unknown_fields=True, omit_defaults=True):
@@ -61,7 +62,34 @@ class Category(Struct, frozen=True, tag="category", forbid_unknown_fields=True, 
         return found
 
 
-Column = Number | Category
+class Rulebook(Struct, frozen=True, tag="rulebook", forbid_unknown_fields=True, omit_defaults=True):
+    """The column that names customers, read as each one's screening rule. It is NULL for a customer who has none."""
+
+    name: str
+    number: int  # tells a model's rulebooks apart
+    aspects: int
+    customers: tuple[str, ...]  # as `key_sql` spells them
+    rules: tuple[rules.Rule, ...]
+    known_after: int = 0
+
+    @property
+    def key(self) -> str:
+        return f"{self.number}:{self.name}"
+
+    def position_sql(self, table: Table) -> str:
+        """The customer's place in the book, from 1."""
+        key = key_sql(table, table.column(self.name))
+        return f"(enum_code(try_cast({key} AS ENUM({sql.texts(self.customers)})))::BIGINT + 1)"
+
+
+Column = Number | Category | Rulebook
+
+
+def unknown_note(column: Column) -> str | None:
+    """What a row's note says where the column reads as NULL."""
+    if isinstance(column, Number):
+        return f"{column.name}: empty" if column.fill is None else None
+    return f"{column.name}: {'unseen level' if isinstance(column, Category) else NO_RULE}"
 
 
 def level_label(spelling: str | None) -> str:
@@ -123,6 +151,8 @@ def read_columns(table: Table, columns: Sequence[Column]) -> dict[str, str]:
         try:
             if isinstance(column, Number):
                 readings[column.key] = _number_sql(table, actual[column.name], column)
+            elif isinstance(column, Rulebook):
+                readings[column.key] = f"{rules.stored_sql(column.rules, column.aspects)}[{column.position_sql(table)}]"
             else:
                 cell = table.text(actual[column.name])
                 spellings = [row[0] for row in table.rows(f"SELECT DISTINCT {cell} FROM {table.source}")]

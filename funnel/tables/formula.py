@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NoReturn
 
 from funnel.errors import OptionError, fold
 from funnel.tables import limits
 from funnel.tables.terms import Arithmetic, Call, Constant, Expression, Value, walk
 
-_TOKEN = re.compile(r"`[^`]+`|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])|\w[\w.]*|\*\*|\S")
+_TOKEN = re.compile(r"`[^`]+`|\"[^\"]*\"|'[^']*'|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.])|\w[\w.]*|\*\*|\S")
 _NUMBER = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _FUNCTIONS = ("log", "log1p", "sqrt", "exp", "abs")
 
@@ -36,9 +36,26 @@ Product = tuple[Factor, ...]
 
 
 @dataclass(frozen=True)
+class ScreenCall:
+    """`screen(...)`: a rule to be learnt from the features named and, with a `dot`, from all usable columns."""
+
+    label: str
+    features: tuple[Factor, ...]
+    dot: bool = False
+    removed: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def products(self, candidates: Sequence[str]) -> list[Product]:
+        taken = {*map(fold, self.removed), *(fold(one.label) for one in self.features)}
+        offered = [Factor(name, "automatic", Value(name)) for name in candidates if fold(name) not in taken]
+        return [(one,) for one in (*self.features, *offered * self.dot)]
+
+
+@dataclass(frozen=True)
 class Formula:
     stage: str
     text: str
+    screen: ScreenCall | None = None
 
     @classmethod
     def of(cls, text: object) -> "Formula":
@@ -48,22 +65,28 @@ class Formula:
         if not match or not (match[1] or match[2]):
             raise OptionError(f"The stage {text[:80]!r} needs the outcome's name, as in 'applied' or 'applied ~ age'.")
         formula = cls(match[1] or match[2], "." if match[3] is None else match[3])
-        formula.products([])
-        return formula
+        parser = _Parser(formula, [])
+        parser.formula()
+        return cls(formula.stage, formula.text, parser.screen)
 
     @property
     def has_dot(self) -> bool:
-        return "." in _TOKEN.findall(self.text)
+        return "." in _TOKEN.findall(self.text) or bool(self.screen and self.screen.dot)
 
     def products(self, candidates: Sequence[str]) -> list[Product]:
         """The terms, main effects first, with `candidates` in place of a dot."""
         return sorted(_Parser(self, candidates).formula(), key=len)
 
+    def screened(self, candidates: Sequence[str]) -> list[Product]:
+        """The features of its screen, each as a product of one factor."""
+        return self.screen.products(candidates) if self.screen else []
+
     def columns(self) -> list[str]:
         """Every column that the formula names, be it only to remove it."""
         parser = _Parser(self, [])
         parser.formula()
-        return list(dict.fromkeys(parser.named))
+        screened = [*(one.label for one in self.screen.features), *self.screen.removed] if self.screen else []
+        return list(dict.fromkeys(parser.named + screened))
 
 
 def _key(product: Product) -> frozenset[tuple[bool, bool, str]]:
@@ -78,6 +101,7 @@ class _Parser:
         self.depth = 0
         self.candidates = candidates
         self.named: list[str] = []
+        self.screen: ScreenCall | None = None
 
     def fail(self, problem: str) -> NoReturn:
         before = " ".join(self.tokens[max(0, self.position - 4) : self.position + 1]).strip()
@@ -164,6 +188,9 @@ class _Parser:
             column = self.name()
             return [(Factor(column, "column", Value(column)),)]
         start = self.position
+        if self.peek() == "screen":
+            self.screen = self.screen_call()
+            return [()]
         if self.take("C"):
             self.take("(")
             column = self.nested(self.name)
@@ -178,6 +205,38 @@ class _Parser:
         if not factor.columns:
             self.fail("a term needs a column")
         return [(factor,)]
+
+    def screen_call(self) -> ScreenCall:
+        start = self.position
+        if self.screen or self.depth or self.tokens[start - 1] not in ("", "+"):
+            self.fail("a stage takes one screen(...), joined to the other terms by +")
+        self.position += 2
+        features, removed, dot, options = [], [], False, dict[str, Any]()
+        while True:
+            if self.peek(1) == "=" or (self.peek(1) == "-" and self.peek(3) == "="):
+                name, value = self.until("=").replace("-", "_").lower(), self.take("=") and self.until(",", ")")
+                options[name] = [*options.get(name, []), value] if name == "order" else value
+            elif self.take("."):
+                dot = True
+                while self.take("-"):
+                    removed.append(self.name())
+            else:
+                found = [] if self.peek() in ("screen", "(") and "(" in (self.peek(), self.peek(1)) else self.atom()
+                if [[one.kind for one in product] for product in found] not in ([["column"]], [["category"]]):
+                    self.fail("screen(...) takes columns, C(column), a dot, and options such as by=customer")
+                features.append(found[0][0])
+            if not self.take(",", "+"):
+                break
+        if not self.take(")") or self.peek() in (":", "*") or not (features or dot):
+            self.fail("write it as in screen(brand, price, by=customer) or screen(.), joined to the other terms by +")
+        label = "".join({",": ", "}.get(token, token.strip("`")) for token in self.tokens[start : self.position])
+        return ScreenCall(label, tuple(features), dot, tuple(removed), options)
+
+    def until(self, *ends: str) -> str:
+        start = self.position
+        while self.peek() not in ("", *ends):
+            self.position += 1
+        return "".join(token[1:-1] if token[0] in "`'\"" else token for token in self.tokens[start : self.position])
 
     def name(self) -> str:
         token = self.peek()
@@ -218,7 +277,7 @@ class _Parser:
             return Value(self.name())
         function = self.take("I", *_FUNCTIONS)
         if not function:
-            self.fail(f"'{token}' is not a function here. There are C, I, spline, {', '.join(_FUNCTIONS)}")
+            self.fail(f"'{token}' is not a function here. There are C, I, spline, screen, {', '.join(_FUNCTIONS)}")
         self.take("(")
         inner = self.nested(self.arithmetic)
         return inner if function == "I" else Call(function, inner)

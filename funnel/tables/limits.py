@@ -9,4 +9,6 @@ NESTING = 30  # of a formula's parentheses
 EXPRESSION_SIZE = 200  # operations in one term
 COEFFICIENTS = 4_000  # estimated together
 DEPENDENT_STAGES = 6
+PATTERNS = 300_000_000  # that a population's rule is chosen from
+CUSTOMER_PATTERNS = 5_000_000  # that each customer's rule is chosen from
 MODEL_BYTES = 200_000_000

@@ -38,20 +38,23 @@ class LabelledOptions(Source, OutcomeOptions, total=False):
     pass
 
 
-class TrainingOptions(LabelledOptions, total=False):
+class ScreenOptions(LabelledOptions, total=False):
     id: Names
     exclude: Names
     categorical: Names
+    weight: str | None
+
+
+class TrainingOptions(ScreenOptions, total=False):
     keep: Names
     offer: str | None
-    weight: str | None
 
 
 @dataclass(frozen=True)
 class Request:
     """What the user asked to be fitted."""
 
-    stages: Names
+    stages: Sequence[Any]  # texts or parsed formulas
     outcome_options: OutcomeOptions = field(default_factory=OutcomeOptions)
     id: Names = None
     exclude: Names = None
@@ -73,7 +76,7 @@ def part(options: Mapping[str, Any], wanted: type, known: type) -> Any:
     return {name: value for name, value in options.items() if name in wanted.__annotations__}
 
 
-def split_options(stages: Names, options: TrainingOptions) -> tuple[Source, Request]:
+def split_options(stages: Any, options: TrainingOptions) -> tuple[Source, Request]:
     own: dict[str, Any] = {
         name: value for name, value in options.items() if name not in LabelledOptions.__annotations__
     }

@@ -67,6 +67,10 @@ class Table:
         """The table's own spelling of a column's name."""
         return name if name in self.types else find(name, self.columns, "column")
 
+    def split_names(self, names: Sequence[str]) -> list[str]:
+        """Columns' names, of which several may have been typed with commas between."""
+        return [one.strip() for name in names for one in ([name] if self.resolve([name], []) else name.split(","))]
+
     def text(self, column: str) -> str:
         quoted = sql.name(column)
         return quoted if self.types[column] == "VARCHAR" else f"CAST({quoted} AS VARCHAR)"

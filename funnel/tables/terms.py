@@ -9,7 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from funnel.tables import sql
+from funnel.tables import rules, sql
 
 
 class Node(Struct, frozen=True, tag=str.lower, forbid_unknown_fields=True, omit_defaults=True):
@@ -51,7 +51,28 @@ class Clamp(Node, frozen=True):
     high: float
 
 
-Expression = Constant | Value | Gap | Level | Call | Arithmetic | Clamp
+class Range(Node, frozen=True):
+    """Whether a number is over `above` and at most `up_to`. An empty cell is outside if training had `gaps`."""
+
+    column: str
+    above: float | None = None
+    up_to: float | None = None
+    gaps: bool = False
+
+
+class Match(Node, frozen=True):
+    """A screening rule. With a `book`, the column that holds each customer's own, `rule` is the market's average."""
+
+    aspects: tuple[Level | Gap | Range, ...]
+    rule: rules.Rule
+    link: rules.Link
+    b1: float  # the pass rate of matches, held out
+    b2: float  # and of the rest
+    average: float  # the share of training rows that match
+    book: str | None = None
+
+
+Expression = Constant | Value | Gap | Level | Call | Arithmetic | Clamp | Range | Match
 
 
 class Piece(Struct, frozen=True, forbid_unknown_fields=True):
@@ -68,7 +89,7 @@ class Term(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 
     name: str
     pieces: tuple[Piece, ...]
-    role: Literal["number", "category", "gap", "bend", "interaction"] = "number"
+    role: Literal["number", "category", "gap", "bend", "interaction", "screen"] = "number"
     automatic: bool = False  # funnel proposed it, not a formula
     kept: bool = False  # the posterior may not leave it out
 
@@ -118,6 +139,27 @@ def to_sql(expression: Expression, changed: Mapping[str, str] | None = None) -> 
             # greatest and least swallow NULL, NaN and infinity. Adding zero times the value brings them back.
             inner = to_sql(of, changed)
             return f"(least(greatest({inner}, {sql.number(low)}), {sql.number(high)}) + 0e0 * {inner})"
+        case Range(column, above, up_to, gaps):
+            value = read(f"n:{column}")
+            tests = [
+                f"{value} {sign} {sql.number(end)}" for sign, end in ((">", above), ("<=", up_to)) if end is not None
+            ]
+            return f"CAST({' AND '.join(tests + [f'{value} IS NOT NULL'] * (gaps or not tests))} AS DOUBLE)"
+        case Match(b1=b1, b2=b2):
+            term = rules.on_probit_scale("__match", b1, b2)
+            if expression.book or len(expression.rule) > 1 or expression.link == "logistic":
+                return f"list_transform([{match_sql(expression, changed)}], lambda __match: {term})[1]"
+            aspects = [to_sql(aspect, changed) for aspect in expression.aspects]
+            average = rules.on_probit_scale(sql.number(expression.average), b1, b2)
+            return rules.shared_sql(expression.rule, aspects, expression.link, average)
+
+
+def match_sql(match: Match, changed: Mapping[str, str] | None = None) -> str:
+    """The chance that a row matches the rule: 0 or 1, unless the rule is an average or an aspect is unknown."""
+    aspects = [to_sql(aspect, changed) for aspect in match.aspects]
+    if match.book:
+        return rules.listed_sql(sql.name(match.book), match.rule, aspects, match.link, match.average)
+    return rules.shared_sql(match.rule, aspects, match.link, sql.number(match.average))
 
 
 def walk(expression: Expression) -> Iterator[Expression]:
@@ -128,12 +170,15 @@ def walk(expression: Expression) -> Iterator[Expression]:
         case Arithmetic(_, left, right):
             yield from walk(left)
             yield from walk(right)
+        case Match(aspects):
+            yield from aspects
 
 
 def inputs(expression: Expression) -> list[str]:
     """The names under which the expression reads its columns."""
-    found = (node for node in walk(expression) if isinstance(node, Value | Gap | Level))
-    return list(dict.fromkeys(f"{'c' if isinstance(node, Level) else 'n'}:{node.column}" for node in found))
+    found = (node for node in walk(expression) if isinstance(node, Value | Gap | Level | Range))
+    keys = list(dict.fromkeys(f"{'c' if isinstance(node, Level) else 'n'}:{node.column}" for node in found))
+    return [*keys, expression.book] if isinstance(expression, Match) and expression.book else keys
 
 
 def with_values(expression: Expression, change: Callable[[Value], Value]) -> Expression:

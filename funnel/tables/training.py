@@ -1,7 +1,9 @@
 """Everything that a fit needs to know about its table before it computes: outcomes, columns, terms and problems."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from dataclasses import replace as changed
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,12 +14,24 @@ from funnel.tables.expansion import Expander, sample_key
 from funnel.tables.formula import Factor, Formula, Product
 from funnel.tables.options import Request, as_list
 from funnel.tables.outcomes import Outcomes, read_outcomes
+from funnel.tables.sample import Sample
 from funnel.tables.stage import Stage
 from funnel.tables.survey import Survey, usable_rows
 from funnel.tables.table import Table
-from funnel.tables.terms import Equation, Expression, Piece, Value, inputs, to_sql, with_values
+from funnel.tables.terms import Equation, Expression, Piece, Term, Value, inputs, to_sql, with_values
 
 _FEWEST_PASSES = 5
+
+
+@dataclass(frozen=True)
+class Screening:
+    """A rule that is still to be learnt. Until it is, its term reads a number column called `label`."""
+
+    stage: int
+    label: str
+    features: dict[str, bool]  # by key: whether only a dot asked for it
+    options: Mapping[str, Any]
+    sample: Sample
 
 
 @dataclass
@@ -33,6 +47,7 @@ class Training:
     readings: dict[str, str] = field(default_factory=dict)
     equations: list[Equation] = field(default_factory=list)
     offer: str | None = None
+    screenings: list[Screening] = field(default_factory=list)
 
     def all_notices(self) -> list[str]:
         by_reason: dict[str, list[str]] = {}
@@ -51,7 +66,7 @@ class _Preparation:
     def __init__(self, table: Table, request: Request) -> None:
         self.table, self.request = table, request
         self.result = Training(table, request)
-        self.formulas = [Formula.of(stage) for stage in as_list(request.stages)]
+        self.formulas = [one if isinstance(one, Formula) else Formula.of(one) for one in as_list(request.stages)]
         if not self.formulas:
             raise OptionError("Name the funnel's stages in order, as in --stage applied --stage bought.")
         self.spelling: dict[str, str] = {}  # the name that the model knows a column by: as the user first typed it
@@ -77,6 +92,8 @@ class _Preparation:
         )
         candidates = self._add_candidates(survey)
         named = [[self._settle(survey, one) for one in formula.products([])] for formula in self.formulas]
+        for product in (one for formula in self.formulas for one in formula.screened([])):
+            self._settle(survey, product)
         offer = (
             self._settle(survey, (Factor(request.offer, "column", Value(request.offer)),)) if request.offer else None
         )
@@ -84,10 +101,7 @@ class _Preparation:
             factors = [factor for products in named for product in products for factor in product or ()]
             curved = [one for one in factors if one.kind == "spline" or (offer and one.kind == "number")]
             survey.draw({sample_key(one): to_sql(one.expression) for one in curved if sample_key(one)[0] == "e"})
-            candidates = survey.screen(candidates)
-            self._expand(
-                survey, candidates if request.shrunk else survey.without_nested(candidates), offer[0] if offer else None
-            )
+            self._expand(survey, survey.screen(candidates), offer[0] if offer else None)
         result.left_out |= {self.table.column(name): reason for name, reason in survey.left_out.items()}
         return result
 
@@ -106,7 +120,8 @@ class _Preparation:
                         raise OptionError(f"Column '{name}' is given twice. It can have only one role.")
                     result.roles[column] = role
         found = not result.problems
-        for role, given in (("id", request.id), ("cluster", request.cluster)):
+        by = [formula.screen.options.get("by") for formula in self.formulas if formula.screen]
+        for role, given in (("id", request.id), ("cluster", request.cluster), ("customer", filter(None, by))):
             for column in self.table.resolve(as_list(given), result.problems).values():
                 result.roles.setdefault(column, role)
         excluded = self.table.resolve(as_list(request.exclude), result.problems).values()
@@ -164,7 +179,7 @@ class _Preparation:
         offered = {
             fold(one.label)
             for formula in dotted
-            for product in formula.products(free)
+            for product in formula.products(free) + formula.screened(free)
             for one in product
             if one.kind == "automatic"
         }
@@ -205,14 +220,20 @@ class _Preparation:
         result, stages = self.result, [formula.stage for formula in self.formulas]
         position = {self._name(column): i for i, column in enumerate(self.table.columns)}
         offered = sorted((key[2:] for key in candidates), key=position.__getitem__)
+        linear = offered
+        if not self.request.shrunk and any(
+            formula.products(offered) != formula.products([]) for formula in self.formulas
+        ):
+            linear = sorted((key[2:] for key in survey.without_nested(candidates)), key=position.__getitem__)
         products: list[list[Product]] = []
+        screened: list[list[Product]] = []
         named: set[str] = set()
         for formula in self.formulas:
-            settled = [self._settle(survey, product) for product in formula.products(offered)]
-            products.append(list(dict.fromkeys(one for one in settled if one)))
+            for found, written in ((products, formula.products(linear)), (screened, formula.screened(offered))):
+                found.append(list(dict.fromkeys(one for product in written if (one := self._settle(survey, product)))))
             named |= {
                 key
-                for one in formula.products([])
+                for one in formula.products([]) + formula.screened([])
                 for factor in self._settle(survey, one) or ()
                 for key in _keys(factor)
             }
@@ -220,7 +241,7 @@ class _Preparation:
                 products[-1].insert(0, (offer,))
         first_use: dict[str, int] = {}
         for stage, own in enumerate(products):
-            for key in (key for product in own for factor in product for key in _keys(factor)):
+            for key in (key for product in own + screened[stage] for factor in product for key in _keys(factor)):
                 first_use.setdefault(key, stage)
         automatic = set(candidates) & set(first_use) - (named - set(candidates)) - set(_keys(offer) if offer else [])
         for key, stage in first_use.items():
@@ -242,6 +263,16 @@ class _Preparation:
         equations = [
             expander.equation(name, stage, own, offer) for stage, (name, own) in enumerate(zip(stages, products))
         ]
+        for stage, (formula, own) in enumerate(zip(self.formulas, screened)):
+            if call := formula.screen:
+                repeated = any(one.label == call.label for one in result.screenings)
+                label = f"{call.label}[{formula.stage}]" if repeated else call.label
+                chosen = {self._name(self.table.column(one.label)) for one in call.features}
+                features = {_keys(one)[0]: one.label not in chosen for (one,) in own}
+                result.screenings.append(Screening(stage, label, features, call.options, survey.sample))
+                term = Term(label, (Piece(label, Value(label)),), "screen", kept=True)
+                at = min(stage, len(equations) - 1)
+                equations[at] = replace(equations[at], terms=(term, *equations[at].terms))
         result.equations = _kept(equations, as_list(self.request.keep))
 
     def _add_column(self, survey: Survey, key: str, stage: int, automatic: bool) -> None:

@@ -35,7 +35,8 @@ class Covariate:
 
     @classmethod
     def of(cls, model: Model, name: str) -> "Covariate":
-        name = find(name.strip().strip("`"), list(dict.fromkeys(column.name for column in model.columns)), "covariate")
+        names = dict.fromkeys(column.name for column in model.columns if isinstance(column, Number | Category))
+        name = find(name.strip().strip("`"), list(names), "covariate")
         own = [column for column in model.columns if column.name == name]
         number = next((column for column in own if isinstance(column, Number)), None)
         return cls(name, number, next((column for column in own if isinstance(column, Category)), None))

@@ -3,7 +3,7 @@
 import polars as pl
 
 from funnel.tables import sql
-from funnel.tables.columns import Number
+from funnel.tables.columns import unknown_note
 from funnel.tables.outcomes import Outcomes
 from funnel.tables.terms import Gap, Piece, inputs, to_sql
 from funnel.targeting.backtest import labelled_source
@@ -31,10 +31,8 @@ def drift(forecast: Forecast, outcomes: Outcomes) -> pl.DataFrame:
                     to_sql(piece.expression), (inputs(piece.expression)[0][2:], stage, piece, term.role == "number")
                 )
     for column in forecast.columns:
-        if not column.known_after and not (isinstance(column, Number) and column.fill is not None):
-            unknown = Piece(
-                f"{column.name}: {'empty' if isinstance(column, Number) else 'unseen level'}", Gap(column.name), 0, 0.1
-            )
+        if not column.known_after and (note := unknown_note(column)):
+            unknown = Piece(note, Gap(column.name), 0, 0.1)
             watched[f"CAST({sql.name(column.key)} IS NULL AS DOUBLE)"] = column.name, 0, unknown, False
     if not watched:
         return pl.DataFrame(schema=_SCHEMA)

@@ -22,6 +22,7 @@ from funnel.targeting.backtest import backtests, labelled_forecast
 from funnel.targeting.changes import Covariate, parse_changes
 from funnel.targeting.drift import drift
 from funnel.targeting.forecast import Forecast, require_known
+from funnel.targeting.hits import hits
 from funnel.targeting.metrics import DEPTHS, Predictions, Ranking, Z
 from funnel.targeting.score import stage_range
 
@@ -37,6 +38,7 @@ class Evaluation(Result):
     gains: pl.DataFrame  # depth, rows, passed, rate, gain, lift, and the lift's lower and upper
     uplift: pl.DataFrame  # given `versus`: depth, predicted, offered, baseline, realised, lower, upper
     drift: pl.DataFrame  # covariate, term, training, now, shift, drifted
+    screening: pl.DataFrame  # for each screen: stage, hit_rate, relative_hit_rate, kl_percentage, b1, b2, recall
     notes: tuple[str, ...]
 
     def sections(self) -> list[Section]:
@@ -58,6 +60,7 @@ class Evaluation(Result):
         )
         return [
             Section("findings", lines=(*lines, *self.notes)),
+            Section("screening", "Screening rules", self.screening),
             Section("metrics", "Accuracy", self.metrics, main=True),
             Section("gains", f"Gains and lift, {last['stage']} (95% intervals of the lift)", self.gains, shown=gains),
             Section("calibration", f"Calibration, {last['stage']}", self.calibration, shown=calibration),
@@ -113,7 +116,9 @@ def evaluate(
             pl.concat(own.select(pl.lit(name).alias("stage"), pl.all()) for name, own in zip(parts, frames))
             for frames in (calibration, gains)
         ]
-        return Evaluation(metrics, stacked[0], stacked[1], uplift, drift(forecast, outcomes), tuple(notes))
+        return Evaluation(
+            metrics, stacked[0], stacked[1], uplift, drift(forecast, outcomes), hits(forecast, outcomes), tuple(notes)
+        )
 
 
 def _tables(predictions: Predictions) -> tuple[dict[str, float | None], pl.DataFrame, pl.DataFrame]:

@@ -14,7 +14,7 @@ from funnel.stages.model import Model
 from funnel.stages.quadrature import Array
 from funnel.tables import columns, sql, typed
 from funnel.tables.arrays import as_numpy
-from funnel.tables.columns import Column, Number
+from funnel.tables.columns import Column
 from funnel.tables.table import Table
 from funnel.tables.terms import inputs, to_sql
 from funnel.targeting.chances import Chances
@@ -99,12 +99,8 @@ class Forecast:
     @cached_property
     def note_sql(self) -> str:
         """What the model had to take at its training average in a row."""
-        notes = []
-        for column in self.columns:
-            if isinstance(column, Number) and column.fill is not None:
-                continue
-            cause = "empty" if isinstance(column, Number) else "unseen level"
-            notes.append((f"{sql.name(column.key)} IS NULL", sql.text(f"{column.name}: {cause}")))
+        keys = {note: column.key for column in self.columns if (note := columns.unknown_note(column))}
+        notes = [(f"{sql.name(key)} IS NULL", sql.text(note)) for note, key in keys.items()]
         if not notes:
             return "NULL::VARCHAR"
         listing = ", ".join(f"CASE WHEN {unknown} THEN {note} END" for unknown, note in notes)

@@ -13,8 +13,10 @@ from funnel.results import Result, Section
 from funnel.stages.model import Model
 from funnel.stages.model_file import as_model
 from funnel.stages.threads import single_blas
+from funnel.tables.columns import Rulebook
 from funnel.tables.options import Assignments, Source, as_list
 from funnel.tables.sources import open_table
+from funnel.tables.terms import Range, walk
 from funnel.targeting.changes import Covariate, Scenario, parse_changes
 from funnel.targeting.forecast import Forecast, require_known
 from funnel.targeting.money import equation_position, parse_amounts, stages_needed
@@ -118,7 +120,9 @@ def _contrast(both: np.ndarray, step: float) -> tuple[float, ...]:
 
 def _marginal(forecast: Forecast) -> Iterator[tuple[str, Scenario, Scenario, float]]:
     """A number's slope per unit, a flag's step from 0 to 1, and each level of a category against its first."""
-    for name in dict.fromkeys(column.name for column in forecast.columns):
+    nodes = (node for _, piece in forecast.pieces.values() for node in walk(piece.expression))
+    stepped = {node.column for node in nodes if isinstance(node, Range)}
+    for name in dict.fromkeys(column.name for column in forecast.columns if not isinstance(column, Rulebook)):
         covariate = Covariate.of(forecast.model, name)
         if covariate.category:
             first, *others = covariate.category.choices or [""]
@@ -126,6 +130,9 @@ def _marginal(forecast: Forecast) -> Iterator[tuple[str, Scenario, Scenario, flo
                 yield f"{name}[{level}]", covariate.set_to(first), covariate.set_to(level), 1.0
         elif (number := covariate.number) and number.whole and (number.low, number.high) == (0, 1):
             yield name, covariate.set_to(0), covariate.set_to(1), 1.0
+        elif number and name in stepped:  # a threshold has no slope, so this is a chord over half the range
+            reach = (number.high - number.low) / 4
+            yield name, covariate.shifted("-", reach), covariate.shifted("+", reach), 2 * reach
         elif number:
             step = 1e-7 * ((number.high - number.low) or 1.0)
             yield name, Scenario(), covariate.shifted("+", step), step

@@ -6,7 +6,7 @@ from funnel.stages.derivatives import limit_slope
 from funnel.stages.orthant import mills
 from funnel.stages.quadrature import Array
 from funnel.tables import sql
-from funnel.tables.terms import inputs
+from funnel.tables.terms import Match, inputs
 from funnel.targeting.chances import FARTHEST, Chances
 from funnel.targeting.forecast import Forecast, Inputs
 
@@ -18,7 +18,9 @@ class Reasons:
         self.forecast, self.goal, self.count = forecast, goal, count
         self.columns = [f"reason_{number + 1}" for number in range(count)]
         self.owners = {
-            position: ":".join(dict.fromkeys(key[2:] for key in inputs(piece.expression)))
+            position: piece.name
+            if isinstance(piece.expression, Match)
+            else ":".join(dict.fromkeys(key[2:] for key in inputs(piece.expression)))
             for position, (stage, piece) in forecast.pieces.items()
             if stage <= goal and forecast.model.point[position]
         }

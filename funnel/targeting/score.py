@@ -16,6 +16,7 @@ from funnel.stages.model_file import as_model
 from funnel.stages.threads import single_blas
 from funnel.tables import sql
 from funnel.tables.arrays import as_numpy
+from funnel.tables.columns import NO_RULE
 from funnel.tables.options import (
     Assignments,
     LabelledOptions,
@@ -189,8 +190,7 @@ def _reachable(model: Model, table: Table, needed: int, passed: int, unread: fro
 
 
 def _carried(table: Table, ids: list[str], names: list[str]) -> list[str]:
-    split = [one for name in names for one in ([name] if table.resolve([name], []) else name.split(","))]
-    unique = {table.column(name.strip()): name.strip() for name in split}
+    unique = {table.column(name): name for name in table.split_names(names)}
     return [name for column, name in unique.items() if column not in map(table.column, ids)]
 
 
@@ -216,8 +216,9 @@ class _Totals:
 
 def _close(scorer: Scorer, everyone: _Totals, listed: _Totals) -> None:
     for note, count in scorer.notes.most_common():
+        average = "market's" if note.endswith(NO_RULE) else "training"
         log.warning(
-            f"{note} in {count:,} of {scorer.rows:,} rows, scored at the training average; see the note column."
+            f"{note} in {count:,} of {scorer.rows:,} rows, scored at the {average} average; see the note column."
         )
     if scorer.suppression:
         log.warning(f"--suppress matched {scorer.suppression.matched:,} rows, which are left out.")

@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from funnel.errors import OptionError, fold
+from funnel.stages.model import Screen
 from funnel.stages.quadrature import Array
 from funnel.stages.threads import in_order
 from funnel.tables import sql
 from funnel.tables.arrays import as_arrow, as_numpy
 from funnel.tables.columns import level_sql
 from funnel.tables.table import ROW
+from funnel.tables.terms import match_sql
 from funnel.targeting import money
 from funnel.targeting.audience import Suppression
 from funnel.targeting.chances import Chances, passing_chances
@@ -49,6 +51,14 @@ class Scorer:
         """The column that a list is ranked by."""
         return "gain" if self.baseline else "expected_profit" if self.forecast.amounts else "score"
 
+    @property
+    def _match(self) -> str | None:
+        """SQL for whether each row matches, where the model is a screen and there is one offer."""
+        model = self.forecast.model
+        if isinstance(model, Screen) and len(self.offers) == 1:
+            return match_sql(model.match, self.offers[0].changed)
+        return None
+
     def _names(self) -> list[str]:
         """Every column that scoring may add. A carried column must not share a name with one."""
         stages = [f"p_{equation.stage}" for equation in self.forecast.model.equations]
@@ -58,6 +68,7 @@ class Scorer:
             **dict.fromkeys(["gain", "baseline"], self.baseline),
             **dict.fromkeys(["lower", "upper"], self.intervals),
             "stages_passed": self.progress,
+            "match": self._match,
             **dict.fromkeys(self.reasons.columns if self.reasons else [], True),
         }
         chosen = [self.levels[0]] if self.levels else []
@@ -76,18 +87,20 @@ class Scorer:
         carried = {f"__funnel_kept_{i}": str(value) for i, value in enumerate([*kept.values(), *filters])}
         scenarios = [*self.offers, *([self.baseline] if self.baseline else [])]
         draws = Chances(forecast.model, self.goal + 1, draws=True) if self.intervals else None
+        computed = {"note": forecast.note_sql} | ({"match": self._match} if self._match else {})
         stream = forecast.stream(
-            forecast.source(carried), scenarios, [*carried, forecast.note_sql], forecast.pieces if draws else None
+            forecast.source(carried), scenarios, [*carried, *computed.values()], forecast.pieces if draws else None
         )
 
         def chunks() -> Iterator[tuple[dict[str, pa.Array], list[Inputs], int | np.ndarray]]:
             position = 0
-            for (*arrays, notes), inputs in stream:
-                own = {**dict(zip(kept, arrays)), "note": notes}
+            for arrays, inputs in stream:
+                own = dict(zip(kept, arrays)) | dict(reversed(list(zip(computed, arrays[len(carried) :]))))
+                notes = own["note"]
                 if not self.ids and "row" not in own:
                     own["row"] = as_arrow(position + 1 + np.arange(len(notes)))
                 position += len(notes)
-                rows, given = self._audience(arrays[len(kept) :], len(notes))
+                rows, given = self._audience(arrays[len(kept) : len(carried)], len(notes))
                 if rows is not None:
                     own = {name: column.take(as_arrow(rows)) for name, column in own.items()}
                     inputs = [one.take(rows) for one in inputs]

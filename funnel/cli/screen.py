@@ -1,0 +1,32 @@
+from typing import Any
+
+from funnel.cli.messages import say_saved
+from funnel.cli.options import FORMAT, OUTCOMES, SEED, SOURCE, TRAINING, WEIGHT, Data, many, one, switch, with_options
+from funnel.cli.printing import print_call
+
+OWN = {
+    "outcome": one("COL", "The column that says who passed."),
+    "features": many("COL", "A column that rules may use, or several with commas. Default: every usable one."),
+    "by": one("COL", "Learn a rule for each customer that this column names."),
+    "learner": one("NAME", "docmp (the default) or lad."),
+    "max_size": one("S", "The most aspects in a pattern. Default: up to 4 with --by, and up to 3 without.", kind=int),
+    "max_patterns": one("P", "The most patterns in a rule.", kind=int),
+    "complexity": one("X", "What a pattern costs, in wrong answers. Default: by cross-validation.", kind=float),
+    "market": one("X", "How strongly each rule is drawn to the market, from 0 to 1. Default: 0.001.", kind=float),
+    "negate": switch("--negate/--no-negate", "Allow aspects such as 'brand is not A'. Default: only without --by."),
+    "order": many("COL=A,B,C", "A category's levels from low to high, which allows thresholds on it."),
+    "time_limit": one(
+        "SECONDS",
+        "About how long to search for the best rules. Default: 10, and 0.02 more for each customer.",
+        kind=float,
+    ),
+    "output": one("FILE", "Save the rules as JSON.", "--output", "-o"),
+    **{name: TRAINING[name] for name in ("id", "exclude", "categorical")},
+}
+
+
+@with_options(OWN, WEIGHT, SEED, OUTCOMES, SOURCE, FORMAT)
+def command(data: Data = None, **options: Any) -> None:
+    """Learn the rules by which offers are screened."""
+    print_call("screen", data, omit=("notices", "cautions"), **options)
+    say_saved(options.get("output"))

@@ -1,0 +1,92 @@
+"""`funnel.screen`: screening rules on their own, as a model of one stage."""
+
+from pathlib import Path
+from typing import Any, Unpack
+
+import numpy as np
+from scipy.special import ndtri
+
+from funnel.errors import OptionError, log, raise_together
+from funnel.stages.estimates import Summary
+from funnel.stages.model import Screen
+from funnel.stages.screening.settings import Settings
+from funnel.stages.screening.term import Screened, learn
+from funnel.stages.threads import single_blas
+from funnel.tables.files import check_target
+from funnel.tables.formula import Factor, Formula, ScreenCall
+from funnel.tables.options import Assignments, Names, ScreenOptions, Source, as_list, checked_seed, part, split_options
+from funnel.tables.sources import open_table
+from funnel.tables.terms import Equation, Piece, Term, Value, inputs
+from funnel.tables.training import Training, prepare
+
+_DRAWS = 200
+
+
+def screen(
+    data: Any = None,
+    outcome: str | None = None,
+    *,
+    features: Names = None,
+    by: str | None = None,
+    learner: str | None = None,
+    max_size: int | None = None,
+    max_patterns: int | None = None,
+    complexity: float | None = None,
+    market: float | None = None,
+    negate: bool | None = None,
+    order: Assignments = None,
+    time_limit: float | None = None,
+    seed: int = 0,
+    output: str | Path | None = None,
+    **options: Unpack[ScreenOptions],
+) -> Screen:
+    """Learn which profiles pass: one rule for the population or, with `by`, one for each customer.
+
+    Without `features`, every usable column is one. The other options are those of `funnel screen`.
+    """
+    if not isinstance(outcome, str):
+        raise OptionError("Name the column that says who passed, as in --outcome considered.")
+    chosen = {"by": by, "learner": learner, "max_size": max_size, "max_patterns": max_patterns, "market": market}
+    chosen |= {"complexity": complexity, "negate": negate, "order": order, "time_limit": time_limit}  # type: ignore[dict-item]
+    Settings.of(chosen, checked_seed(seed))
+    with open_table(data, **part(options, Source, ScreenOptions)) as table, single_blas():
+        if output is not None:
+            check_target(Path(output), table.files)
+        named = tuple(Factor(name, "column", Value(name)) for name in table.split_names(as_list(features)))
+        formula = Formula(outcome, "1", ScreenCall("screen", named, not named, (), chosen))
+        training = prepare(table, split_options([formula], {**options})[1])
+        raise_together(training.problems)
+        found = _as_model(training, learn(training, training.screenings[0], seed), seed)
+    for notice in (*found.notices, *found.cautions):
+        log.warning(notice)
+    if output is not None:
+        found.save(output)
+    return found
+
+
+def _as_model(training: Training, found: Screened, seed: int) -> Screen:
+    """A probit on the match, under which matches pass at the rate b1 and the rest at b2."""
+    assert training.outcomes
+    share, b1, b2 = found.account.rates["held out"]
+    rates, counts = np.array([b2, b1]), np.array([1 - share, share]) * sum(training.outcomes.count(0)[:2]) + 1
+    drawn = np.random.default_rng(seed).beta(rates * counts + 0.5, (1 - rates) * counts + 0.5, (_DRAWS, 2))
+    point, *draws = np.diff(ndtri(np.vstack([rates, drawn]).clip(1e-12, 1 - 1e-12)), prepend=0).tolist()
+    piece = Piece("screen", found.match, share, (share * (1 - share)) ** 0.5)
+    columns = [column for key, column in training.columns.items() if key in inputs(found.match)]
+    return Screen(
+        kind="independent",
+        method="screen",
+        outcomes=training.outcomes.stages,
+        id=tuple(as_list(training.request.id)),
+        entered=training.request.outcome_options.get("entered"),
+        columns=(*columns, *([found.book] if found.book else [])),
+        equations=(Equation(found.account.stage, (Term("screen", (piece,), "screen"),)),),
+        screens=(found.account,),
+        point=point,
+        summary=Summary.of(np.array(point)),
+        tallies=training.outcomes.tallies(),
+        cautions=tuple(found.cautions),
+        notices=tuple(training.all_notices()),
+        left_out=training.left_out,
+        parameter_draws=draws,
+    )

@@ -1,0 +1,1 @@
+"""Learning consideration rules (Hauser et al.), and their rivals."""

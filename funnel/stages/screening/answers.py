@@ -1,0 +1,132 @@
+"""What a learner is given, and what it gives back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from funnel.stages.quadrature import Array
+from funnel.stages.screening.bits import compiled
+from funnel.stages.screening.space import Space
+from funnel.tables.rules import Link, Rule
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Profiles and whether each passed, in the order of their customers. A population is one customer."""
+
+    space: Space
+    bins: np.ndarray  # (features, rows)
+    passed: np.ndarray
+    weight: Array
+    customer: np.ndarray
+    customers: int
+    lot: np.ndarray  # a row's fold is its lot modulo the number of folds
+
+    def __len__(self) -> int:
+        return len(self.passed)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.searchsorted(self.customer, np.arange(self.customers + 1))
+
+    def rows_of(self, customer: int) -> slice:
+        return slice(self.starts[customer], self.starts[customer + 1])
+
+    def take(self, rows: np.ndarray) -> "Answers":
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        arrays = {name: getattr(self, name)[rows] for name in ("passed", "weight", "customer", "lot")}
+        return replace(self, bins=self.bins.take(rows, 1), **arrays)
+
+    def split(self, fold: int, folds: int) -> tuple["Answers", "Answers"]:
+        """The rows to learn from, and those held out."""
+        held = self.lot % folds == fold
+        return self.take(~held), self.take(held)
+
+    def per_customer(self, values: np.ndarray) -> Array:
+        return np.bincount(self.customer, self.weight * values, self.customers).astype(float)
+
+    @cached_property
+    def profile(self) -> np.ndarray:
+        """A number that rows share when they fall in the same bins."""
+        return distinct_rows(self.bins)
+
+    @cached_property
+    def market(self) -> Array:
+        """M_j, the share of customers who pass each row's profile.
+
+        Where fewer than ten saw it, and not all, its levels' average effects make up for the missing answers.
+        """
+        seen, passes = (np.bincount(self.profile, own) for own in (np.ones(len(self)), self.passed))
+        lacking = (min(10, self.customers) - seen[self.profile]).clip(0)
+        expected = np.full(len(self), self.passed.sum() / max(len(self), 1))
+        for bins in self.bins if lacking.any() else ():
+            expected += (np.bincount(bins, self.passed - expected) / (np.bincount(bins) + 10))[bins]
+        return np.asarray((passes[self.profile] + lacking * expected.clip(0, 1)) / (seen[self.profile] + lacking))
+
+    def matches(self, rules: Sequence[Rule], link: Link = "any", rows: np.ndarray | None = None) -> Array:
+        """Each row under its customer's rule, as the SQL of `tables.rules` gives it."""
+        votes = [vote for rule in rules for vote in rule]
+        clauses = [clause for vote in votes for clause in vote.clauses]
+        lengths = (map(len, rules), (len(one.clauses) for one in votes), (len(one.aspects) for one in clauses))
+        return _matches(
+            np.arange(len(self)) if rows is None else rows,
+            self.bins,
+            self.customer,
+            self.space.aspect_table,
+            np.array(self.space.owner, np.int64),
+            *(np.cumsum([0, *own]) for own in lengths),
+            np.array([vote.share for vote in votes], float),
+            np.array([(clause.least, clause.weight) for clause in clauses], float).reshape(-1, 2),
+            np.array([aspect for clause in clauses for aspect in clause.aspects], np.int64),
+            link == "logistic",
+        )
+
+
+def distinct_rows(bins: np.ndarray) -> np.ndarray:
+    key, span = np.zeros(bins.shape[1], np.int64), 1
+    for own in bins:
+        if span * (width := int(own.max(initial=0)) + 1) >= 1 << 62:
+            key, span = np.unique(key, return_inverse=True)[1], bins.shape[1]
+        key, span = key * width + own, span * width
+    return np.unique(key, return_inverse=True)[1]
+
+
+@compiled
+def _matches(
+    rows: np.ndarray,
+    bins: np.ndarray,
+    customer: np.ndarray,
+    table: np.ndarray,
+    owner: np.ndarray,
+    votes: np.ndarray,
+    clauses: np.ndarray,
+    members: np.ndarray,
+    share: Array,
+    needs: Array,
+    aspects: np.ndarray,
+    logistic: bool,
+) -> Array:
+    found = np.zeros(len(rows))
+    for place, row in enumerate(rows):
+        for vote in range(votes[customer[row]], votes[customer[row] + 1]):
+            worth = 0.0
+            for clause in range(clauses[vote], clauses[vote + 1]):
+                held = 0
+                for member in range(members[clause], members[clause + 1]):
+                    held += table[aspects[member], bins[owner[aspects[member]], row]]
+                worth += needs[clause, 1] * (held >= needs[clause, 0])
+            found[place] += share[vote] * (1 / (1 + np.exp(-min(max(worth, -30.0), 30.0))) if logistic else worth > 0)
+    return found
+
+
+@dataclass(frozen=True)
+class Learnt:
+    rules: list[Rule]  # one for each customer
+    link: Link = "any"
+    readable: list[Rule] | None = None  # of one vote each, where `rules` have many
+    objectives: Array | None = None
+    bounds: Array | None = None  # under each customer's objective; equal to it once the rule is proven best
+    figures: dict[str, float] = field(default_factory=dict)
+    cautions: tuple[str, ...] = ()

@@ -1,0 +1,157 @@
+"""From a prepared table to the answers that a rule is learnt from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from funnel.errors import DataError, OptionError, find, listed
+from funnel.stages.screening import pricing
+from funnel.stages.screening.answers import Answers, distinct_rows
+from funnel.stages.screening.features import Feature, of_category, of_number
+from funnel.stages.screening.settings import Settings
+from funnel.stages.screening.space import Space
+from funnel.tables import columns, limits, sql
+from funnel.tables.arrays import as_numpy
+from funnel.tables.columns import Category, Number, code_sql, key_sql
+from funnel.tables.training import Screening, Training
+
+
+@dataclass(frozen=True)
+class Reading:
+    everyone: Answers  # in the table's order, with -1 for a customer who gave no answer
+    rows: np.ndarray  # those to learn from, in the order of their customers
+    keys: list[str]
+    labels: list[str]  # the customers as the table spells them
+
+
+def read(training: Training, screening: Screening, settings: Settings) -> Reading:
+    table, outcomes, stage = training.table, training.outcomes, screening.stage
+    assert outcomes
+    answered = f"{outcomes.progress} > {2 * stage} AND {outcomes.weight or 1} > 0"
+    keys, labels, customer = _customers(training, settings.by, answered) if settings.by else ([], [], "0")
+    carried = [f"{outcomes.progress} AS progress", f"{outcomes.weight or '1e0'} AS weight"]
+    carried += [f"coalesce({customer}, -1)::INTEGER AS customer", f"{answered} AS answered"]
+    source = columns.select(table.source, {key: training.readings[key] for key in screening.features}, carried)
+    wanted = _telling(training, screening, source) if settings.by else list(screening.features)
+    if not wanted:
+        raise DataError(
+            f"No column is left to learn a rule for '{outcomes.stages[stage].name}' from. Name the features."
+        )
+    features = _features(training, screening, wanted, settings)
+    parts = []
+    for batch in table.batches(
+        f"SELECT progress, weight, customer, {', '.join(map(sql.name, wanted))} FROM {source}", 16
+    ):
+        progress, weight, who, *values = map(as_numpy, batch.columns)
+        parts.append((progress, weight, who, np.array([one.binned(own) for one, own in zip(features, values)])))
+    progress, weight, who, bins = (np.concatenate(own, -1) for own in zip(*parts))
+    rows = np.flatnonzero((progress > 2 * stage) & (weight > 0))
+    rows = rows[np.argsort(who[rows], kind="stable")]
+    space = _space(features, settings, int(np.bincount(who[rows]).max()))
+    lot = np.zeros(len(who), np.int64)
+    everyone = Answers(space, bins, progress > 2 * stage + 1, weight, who.astype(np.int64), len(keys) or 1, lot)
+    lot[rows] = _lots(everyone.take(rows), settings)
+    return Reading(everyone, rows, keys, labels)
+
+
+def _customers(training: Training, by: str, answered: str) -> tuple[list[str], list[str], str]:
+    """Their keys, their names, and SQL for each row's customer."""
+    table = training.table
+    column = table.column(by)
+    key, cell = key_sql(table, column), table.text(column)
+    nameless = f"{answered} AND coalesce({key}, '') = ''"
+    if table.rows(f"SELECT 1 FROM {table.source} WHERE {nameless} LIMIT 1"):
+        raise DataError(f"--by {by} has {table.example(nameless, cell)}. Fill it in, or use --where.")
+    found = table.rows(
+        f"SELECT {key} AS __funnel_key, mode(trim({cell}) ORDER BY {cell}), count(*) FROM {table.source} "
+        f"WHERE {answered} GROUP BY 1 ORDER BY try_cast(__funnel_key AS DOUBLE), 1 LIMIT {limits.LEVELS + 1}"
+    )
+    if len(found) > limits.LEVELS or all(row[2] == 1 for row in found):
+        problem = (
+            f"over {limits.LEVELS:,} customers" if len(found) > limits.LEVELS else "only one row for each customer"
+        )
+        raise DataError(
+            f"--by {by} has {problem}. Leave it out to learn one rule for all, or name a column of segments."
+        )
+    keys = [row[0] for row in found]
+    return keys, [row[1] for row in found], code_sql(key, {one: place for place, one in enumerate(keys)})
+
+
+def _telling(training: Training, screening: Screening, source: str) -> list[str]:
+    """Less the automatic features that say nothing of a new profile: traits of the customer, and profiles' names."""
+    table, source = training.table, f"(FROM {source} WHERE answered)"
+    rows, customers = table.rows(f"SELECT count(*), count(DISTINCT customer) FROM {source}")[0]
+    reasons = {}
+    for key in (key for key, automatic in screening.features.items() if automatic):
+        column, value = training.columns[key], sql.name(key)
+        pairs, values = table.rows(
+            f"SELECT count(DISTINCT (customer, {value})), count(DISTINCT {value}) FROM {source}"
+        )[0]
+        counts = isinstance(column, Number) and column.whole and column.high - column.low < 1.2 * values
+        if pairs == customers > 1:
+            reasons[key] = "the same on all of a customer's rows"
+        elif pairs == rows >= 10 * customers and (counts or isinstance(column, Category)):
+            reasons[key] = "it names or numbers the profiles"
+    training.notices += [f"Left {key[2:]} out of the rules: {reason}." for key, reason in reasons.items()]
+    return [key for key in screening.features if key not in reasons]
+
+
+def _features(training: Training, screening: Screening, keys: Sequence[str], settings: Settings) -> list[Feature]:
+    categories = [key[2:] for key in keys if key.startswith("c:")]
+    orders = {find(name, categories, "category among the features called"): own for name, own in settings.order.items()}
+    negate = not settings.by if settings.negate is None else settings.negate
+    sample, features = screening.sample, []
+    rows = sample.reached(screening.stage)
+    passed = sample.progress[rows] > 2 * screening.stage + 1
+    weight = np.ones(len(passed)) if sample.weight is None else sample.weight[rows]
+    for key in keys:
+        column = training.columns[key]
+        if isinstance(column, Number):
+            features.append(of_number(column, sample.values[key][rows], passed, weight))
+        elif isinstance(column, Category):
+            features.append(of_category(column, orders.get(column.name, ()), negate))
+    return features
+
+
+def _space(features: Sequence[Feature], settings: Settings, rows: int) -> Space:
+    """At the size asked for, or else at the largest up to the default that is quick to search.
+
+    `rows` is the most that one rule is learnt from.
+    """
+
+    def load(space: Space) -> float:
+        """As a share of the most that is searched."""
+        if settings.by:
+            return space.count * -(-rows // 64) / limits.CUSTOMER_PATTERNS
+        return max(space.count / limits.PATTERNS, pricing.effort(space, rows) / 4e10, pricing.cells(space) / 8e6)
+
+    size = min(settings.max_size or (4 if settings.by else 3), sum(len(one.aspects) for one in features) or 1)
+    space = Space(features, size)
+    while settings.max_size is None and space.size > 1 and load(space) > 0.1:
+        space = Space(features, space.size - 1)
+    if load(space) > 1:
+        widest = sorted(features, key=lambda feature: -len(feature.aspects))[:3]
+        count = f"{space.count:,.0f}" if math.isfinite(space.count) else "countless"
+        raise OptionError(
+            f"{len(features)} features make {count} patterns of up to {size} aspects, too many to search on {rows:,} "
+            f"rows. Lower --max-size, {'use --no-negate, ' * any(one.negated for one in space.aspects)}or name fewer "
+            f"--features. These have most aspects: {listed(f'{one.key[2:]} ({len(one.aspects)})' for one in widest)}."
+        )
+    return space
+
+
+def _lots(answers: Answers, settings: Settings) -> np.ndarray:
+    """Deal the rows out in turn: each customer's, or a population's of each outcome."""
+    random = np.random.default_rng(settings.seed)
+    group, unit = answers.customer if settings.by else answers.passed.astype(int), np.arange(len(answers))
+    if settings.by:
+        pairs = np.unique(answers.customer * len(answers) + distinct_rows(answers.bins), return_inverse=True)[1]
+        # Where a new offer is unlikely to have been seen, repeats of a profile are held out together.
+        unit = pairs if math.prod(answers.space.widths.tolist()) > 4 * (pairs.max() + 1) / answers.customers else unit
+    owner = np.zeros(unit.max() + 1)
+    owner[unit] = group
+    lot = np.empty(len(owner), np.int64)
+    lot[np.argsort(owner + random.random(len(owner)) / 2)] = np.arange(len(owner))
+    return np.asarray(lot[unit])

@@ -1,0 +1,131 @@
+"""The synthetic respondents of Hauser et al. (2010), "Disjunctions of conjunctions, cognitive simplicity, and
+consideration sets", web appendix, Theme 6."""
+
+import itertools
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy.special import betaincinv, expit, ndtr, ndtri
+
+from funnel.errors import OptionError, find
+from funnel.stages.quadrature import Array
+
+_GPS = {
+    "brand": ("Garmin", "Magellan"),
+    "size": ("small", "large"),
+    "weight": ("light", "heavy"),
+    "display_colour": ("colour", "monochrome"),
+    "display_brightness": ("bright", "standard"),
+    "display_size": ("large", "small"),
+    "display_resolution": ("high", "low"),
+    "acquisition": ("fast", "slow"),
+    "battery": ("long", "short"),
+    "reception": ("under trees", "average"),
+    "accuracy": ("fine", "coarse"),
+    **dict.fromkeys(["track_log", "usb_port", "backlit_keys", "floats"], ("with", "without")),
+    "price": ("budget", "standard", "plus", "premium"),
+}
+LAYOUTS = {"4x4": {f"f{number}": ("a", "b", "c", "d") for number in range(1, 5)}, "gps": _GPS}
+_ACCEPTABLE = (0.061, 0.226, 0.435, 0.687)  # the share of levels, for subsets of 1 to 4 in the 4x4 layout
+_USED = (0.061, 0.025, 0.018, 0.017)  # the share of patterns, for patterns of 1 to 4
+_CONSIDERED = 0.25
+_RULES = ["compensatory", "q-compensatory", "disjunctive", "conjunctive"]
+_RULES += [f"{kind}-{size}" for kind in ("subset", "doc") for size in range(1, 5)]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Every customer answers the same profiles: `profiles` to learn from, then `holdout` new ones."""
+
+    rule: str = "doc-2"
+    layout: str = "4x4"
+    customers: int = 100
+    profiles: int = 32
+    holdout: int = 0
+    noise: float | None = None  # 1 - b1, and b2
+    stages: int = 1
+
+    def draw(self, seed: int) -> pl.DataFrame:
+        random, features = np.random.default_rng(seed), LAYOUTS[find(self.layout, list(LAYOUTS), "layout")]
+        widths, shown = [len(levels) for levels in features.values()], self.profiles + self.holdout
+        levels = np.hstack([_balanced(widths, count, random) for count in (self.profiles, self.holdout) if count])
+        chance = self._chances(
+            find(re.sub(r"-?\(?(\d)\)?$", r"-\1", self.rule), _RULES, "rule"), widths, levels, random
+        )
+        errors = random.standard_normal((self.stages, *chance.shape))
+        columns = {
+            "customer": np.repeat(np.arange(1, self.customers + 1), shown),
+            "profile": np.tile(np.arange(1, shown + 1), self.customers),
+            **{
+                name: np.tile(np.array(own)[level], self.customers)
+                for (name, own), level in zip(features.items(), levels)
+            },
+        }
+        if self.holdout:
+            columns["holdout"] = (columns["profile"] > self.profiles).astype(np.int8)
+        passed = [ndtri(chance) + errors[0] >= 0]
+        if self.stages > 1:
+            age = random.integers(20, 70, self.customers)[:, None] + np.zeros(shown, int)
+            discount = random.integers(0, 21, chance.shape)
+            columns |= {"age": age.ravel(), "discount": discount.ravel()}
+            indices = (-0.6 + 0.05 * discount, 1.1 - 0.02 * age)
+            passed += [index + 0.5 * errors[0] + 0.75**0.5 * own >= 0 for index, own in zip(indices, errors[1:])]
+        outcomes = np.logical_and.accumulate(passed).astype(np.int8).reshape(self.stages, -1)
+        return pl.DataFrame(columns | dict(zip(("considered", "applied", "bought"), outcomes)))
+
+    def _chances(self, rule: str, widths: list[int], levels: np.ndarray, random: np.random.Generator) -> Array:
+        """(customers, profiles): the probability of considering each."""
+        starts = np.cumsum([0, *widths])
+        aspects = np.zeros((starts[-1], levels.shape[1]))
+        aspects[levels + starts[:-1, None], np.arange(levels.shape[1])] = 1
+        shape, four = (self.customers, len(aspects)), len(widths) == 4
+        rule = {"disjunctive": "subset-1", "conjunctive": f"subset-{len(widths)}"}.get(rule, rule)
+        if rule == "compensatory":
+            if self.noise is not None:
+                raise OptionError("--noise does not apply to the compensatory rule, whose noise is a logit's.")
+            return np.asarray(expit(random.normal(0, (2 / len(widths)) ** 0.5, shape) @ aspects - 1.5))
+        if rule == "q-compensatory":
+            worth = _within_q(widths, self.customers, random) @ aspects
+            matches = worth > np.quantile(worth, 1 - _CONSIDERED)
+        elif rule.startswith("subset"):
+            size = int(rule.partition("-")[2])
+            matches = (
+                random.random(shape) < (_ACCEPTABLE[size - 1] if four else _share(len(widths), size))
+            ) @ aspects >= size
+        else:
+            matches = self._doc(int(rule[-1]), starts, aspects > 0, random)
+        noise = 0.05 if self.noise is None else self.noise
+        return np.where(matches, 1 - noise, noise)
+
+    def _doc(self, size: int, starts: np.ndarray, aspects: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Each pattern of `size` aspects is in a rule by chance, at a rate under which about a quarter is considered."""
+        sets = list(itertools.combinations(itertools.pairwise(starts), size))
+        patterns = np.array([one for own in sets for one in itertools.product(*itertools.starmap(range, own))])
+        rate = _USED[size - 1] if len(starts) == 5 else 1 - (1 - _CONSIDERED) ** (1 / len(sets))
+        counts = random.binomial(len(patterns), rate, self.customers)
+        return np.array([aspects[random.choice(patterns, count, False)].all(1).any(0) for count in counts])
+
+
+def _balanced(widths: list[int], count: int, random: np.random.Generator) -> np.ndarray:
+    """(features, profiles), with each level about as common as the next."""
+    return np.array([random.permutation((np.arange(count) + random.integers(width)) % width) for width in widths])
+
+
+def _share(features: int, size: int) -> float:
+    """The share of acceptable levels at which a quarter of profiles have `size` of them."""
+    return float(betaincinv(size, features - size + 1, _CONSIDERED))
+
+
+def _within_q(widths: list[int], customers: int, random: np.random.Generator) -> Array:
+    """Partworths from N(50, 30) within 0 to 100, drawn again until no feature matters over 4 times another."""
+    worths = np.zeros((customers, sum(widths)))
+    owner, starts = np.repeat(np.arange(len(widths)), widths), np.cumsum([0, *widths[:-1]])
+    again = np.ones((customers, len(widths)), bool)
+    while again.any():
+        drawn = 50 + 30 * ndtri(random.uniform(ndtr(-5 / 3), ndtr(5 / 3), worths.shape))
+        worths = np.where(again[:, owner], drawn, worths)
+        ranges = np.maximum.reduceat(worths, starts, 1) - np.minimum.reduceat(worths, starts, 1)
+        again = 4 * ranges < ranges.max(1, keepdims=True)
+    return worths

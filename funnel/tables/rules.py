@@ -1,0 +1,126 @@
+"""Screening rules as plain data, and the SQL that applies them.
+
+A clause holds where enough of its aspects do. A vote adds up the weights of the clauses that hold, and a link turns
+that sum into a match between 0 and 1. A rule averages its votes. A disjunction of conjunctions is one vote, whose
+clauses need all their aspects; a posterior has a vote for each draw.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from funnel.tables import sql
+
+Link = Literal["any", "step", "logistic"]
+WORD = 62  # aspects in one BIGINT
+
+
+class Clause(Struct, frozen=True, array_like=True):
+    aspects: tuple[int, ...]
+    least: int
+    weight: float = 1.0
+
+
+class Vote(Struct, frozen=True, array_like=True):
+    share: float
+    clauses: tuple[Clause, ...]
+
+
+Rule = tuple[Vote, ...]
+
+
+def any_of(patterns: Sequence[Sequence[int]]) -> Rule:
+    return (Vote(1.0, tuple(Clause(tuple(pattern), len(pattern)) for pattern in patterns)),)
+
+
+def linked(total: str, link: Link) -> str:
+    if link == "logistic":
+        return f"(1e0 / (1e0 + exp(-least(greatest({total}, -3e1), 3e1))))"
+    return f"CASE WHEN {total} > 0 THEN 1e0 ELSE 0e0 END"
+
+
+def shared_sql(rule: Rule, aspects: Sequence[str], link: Link, average: str) -> str:
+    """One rule for all rows. `aspects` are 1, 0 or NULL. A vote that an unknown aspect could turn counts as `average`."""
+
+    def holds(clause: Clause) -> str:
+        own = [aspects[number] for number in clause.aspects]
+        if clause.least == len(own):
+            return sql.balanced("AND", [f"{one} > 0" for one in own] or ["true"])
+        low, high = (sql.balanced("+", [f"coalesce({one}, {unknown})" for one in own]) for unknown in ("0e0", "1e0"))
+        return f"CASE WHEN {low} >= {clause.least} THEN true WHEN {high} < {clause.least} THEN false END"
+
+    def match(vote: Vote) -> str:
+        if link == "any":
+            either = sql.balanced("OR", [holds(clause) for clause in vote.clauses] or ["false"])
+            return f"CASE {either} WHEN true THEN 1e0 WHEN false THEN 0e0 ELSE {average} END"
+        parts = [f"CASE WHEN {holds(one)} THEN {sql.number(one.weight)} ELSE 0e0 END" for one in vote.clauses]
+        return linked(sql.balanced("+", parts or ["0e0"]), link)
+
+    return sql.balanced("+", [f"{sql.number(vote.share)} * {match(vote)}" for vote in rule])
+
+
+def word_count(aspects: int) -> int:
+    return max(1, -(-aspects // WORD))
+
+
+def masks(clause: Clause, words: int) -> list[int]:
+    bits = sum(1 << number for number in clause.aspects)
+    return [(bits >> WORD * word) % (1 << WORD) for word in range(words)]
+
+
+def profile_words(aspects: Sequence[str], unknown: int) -> list[str]:
+    """The aspects that a row has, as bits. Those that cannot be known are all set to `unknown`."""
+    bits = [
+        f"CASE WHEN coalesce({one}, {unknown}e0) > 0 THEN CAST({1 << number % WORD} AS BIGINT) ELSE 0 END"
+        for number, one in enumerate(aspects)
+    ]
+    return [sql.balanced("+", bits[start : start + WORD] or ["0"]) for start in range(0, len(bits) or 1, WORD)]
+
+
+def stored_sql(rules: Sequence[Rule], aspects: int) -> str:
+    """A constant list of rules, which `listed_sql` reads."""
+    words = word_count(aspects)
+
+    def stored(clause: Clause) -> str:
+        return f"({clause.least},{clause.weight!r},{','.join(map(str, masks(clause, words)))})"
+
+    text = ",".join(
+        "[" + ",".join(f"({vote.share!r},[{','.join(map(stored, vote.clauses))}])" for vote in rule) + "]"
+        for rule in rules
+    )
+    fields = ", ".join(f"bits{word} BIGINT" for word in range(words))
+    return f"CAST('[{text}]' AS STRUCT(part DOUBLE, clauses STRUCT(needs INTEGER, weight DOUBLE, {fields})[])[][])"
+
+
+def listed_sql(own: str, market: Rule, aspects: Sequence[str], link: Link, average: float) -> str:
+    """Like `shared_sql`, for a rule that the row carries in `own`. Where that is NULL, the market's stands in."""
+    words = range(word_count(len(aspects)))
+    held = " + ".join(f"bit_count(__profile.bits{word} & __clause.bits{word})::INTEGER" for word in words)
+    weights = f"list_transform(__vote.clauses, lambda __clause: __clause.weight * ({held} >= __clause.needs)::INTEGER)"
+    vote = f"lambda __vote: __vote.part * {linked(f'coalesce(list_sum({weights}), 0e0)', link)}"
+    low, high = (
+        "{" + ", ".join(f"'bits{word}': {bits}" for word, bits in enumerate(profile_words(aspects, unknown))) + "}"
+        for unknown in (0, 1)
+    )
+    profiles = f"[{low}]"
+    if link == "any" and aspects:
+        profiles = f"CASE WHEN {sql.balanced('+', aspects)} IS NULL THEN [{low}, {high}] ELSE {profiles} END"
+
+    def ends(rule: str) -> str:
+        return f"list_transform({profiles}, lambda __profile: list_sum(list_transform({rule}, {vote})))"
+
+    both = f"CASE WHEN {own} IS NULL THEN {ends(stored_sql([market], len(aspects)) + '[1]')} ELSE {ends(own)} END"
+    return f"list_reduce({both}, lambda __low, __high: __low + (__high - __low) * {sql.number(average)})"
+
+
+def on_probit_scale(match: str, b1: float, b2: float) -> str:
+    """A term that is 0 at no match and 1 at a match, under which a probit passes b2 + (b1 - b2) match in between.
+
+    Tukey's p^0.14 - (1 - p)^0.14 stands in for the normal quantile, which SQL lacks.
+    """
+    high, low = (rate**0.14 - (1 - rate) ** 0.14 for rate in (b1, b2))
+    if abs(high - low) < 1e-6:
+        return match
+    rate = f"({sql.number(b2)} + {sql.number(b1 - b2)} * {match})"
+    return f"((power({rate}, 1.4e-1) - power(1e0 - {rate}, 1.4e-1) - {sql.number(low)}) / {sql.number(high - low)})"
