@@ -1,9 +1,9 @@
 """DOCMP beside the printed programme on HiGHS and beside aix360, and screens at scale.
 
-    pip install aix360 cvxpy ecos
+    pip install aix360 "cvxpy<1.6" ecos "numpy<2" "scikit-learn<1.4"
     python benchmarks/screening.py FOLDER [PYTHON]
 
-FOLDER holds tic_tac_toe.csv, mushroom.csv and mailer.csv. PYTHON is an interpreter that has aix360, if this one doesn't.
+FOLDER holds tic_tac_toe.csv, mushroom.csv and mailer.csv. PYTHON has aix360, if this interpreter doesn't.
 """
 
 import json

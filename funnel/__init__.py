@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from funnel.tables.check import check as check
     from funnel.targeting.compare import compare as compare
     from funnel.targeting.evaluate import evaluate as evaluate
+    from funnel.targeting.export.query import sql as sql
     from funnel.targeting.influence import influence as influence
     from funnel.targeting.overlap import overlap as overlap
     from funnel.targeting.score import score as score
@@ -39,6 +40,7 @@ _HOMES = {
     "overlap": "targeting.overlap",
     "target": "targeting.target",
     "score": "targeting.score",
+    "sql": "targeting.export.query",
     "show": "stages.model_file",
     "simulate": "studies.simulate",
 }

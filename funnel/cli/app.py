@@ -1,6 +1,7 @@
 """The `funnel` command."""
 
 import gc
+import signal
 import sys
 from importlib import import_module
 
@@ -16,6 +17,7 @@ COMMANDS = (
     "screen",
     "show",
     "score",
+    "sql",
     "evaluate",
     "compare",
     "overlap",
@@ -49,8 +51,15 @@ def _root(version: bool = typer.Option(False, "--version", help="Show the versio
     pass
 
 
+def _stop(number: int, _: object) -> None:
+    """Unwind, so that transactions roll back and partial files go."""
+    say("Stopped. Nothing half-written is kept.")
+    sys.exit(128 + number)
+
+
 def main() -> None:
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
+    signal.signal(signal.SIGTERM, _stop)
     try:
         app(prog_name="funnel")
     except FunnelError as error:

@@ -24,7 +24,9 @@ ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model file fr
 Data = Annotated[
     str | None,
     typer.Argument(
-        metavar="DATA", help="A CSV, Parquet, JSON Lines, xlsx or DuckDB file, or a glob.", show_default=False
+        metavar="DATA",
+        help="A CSV, Parquet, JSON Lines, xlsx or DuckDB file, a glob, or - for a pipe.",
+        show_default=False,
     ),
 ]
 
@@ -32,11 +34,14 @@ SOURCE = {
     "table": one("NAME", "The table of a DuckDB file."),
     "query": one("SQL", "A SELECT that gives the rows. A file given as DATA is called `data` in it."),
     "sql": one("FILE", "A file that holds such a SELECT."),
+    "param": many("NAME=VALUE", "A value for $NAME in that SELECT. It is bound, never pasted in."),
     "where": one("SQL", "Use only the rows that meet this condition."),
     "sheet": one("NAME", "The sheet of a workbook."),
     "decimal": one(".|,", "The decimal mark, where numbers such as 12.500 leave it open."),
     "date_order": one("dmy|mdy|ymd", "The order in dates, where ones such as 01/02/24 leave it open."),
     "uneven": one("pad", "Take the missing cells of short rows as empty."),
+    "threads": one("N", "How many cores to use. Default: all.", kind=int),
+    "memory_limit": one("SIZE", "The memory to stay within, such as 2GB. The rest goes to temporary files."),
 }
 OUTCOMES = {
     "passed": many("STAGE=LABEL", "A label that means passed; all others then mean failed."),

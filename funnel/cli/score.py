@@ -33,9 +33,17 @@ OFFERS = {
     "best": one("COL[=LEVELS]", "Choose each customer's best level: of all, of a,b,c or of LOW:HIGH."),
     "versus": many("COL=LEVEL", "Rank by the gain over this baseline."),
 }
+BATCH = {
+    "append": switch("--append", "Add the rows to the table."),
+    "run_id": one("TEXT", "Names this run. With --append, it replaces the rows of an earlier run of that name."),
+    "allow_empty": switch("--allow-empty", "Let no rows replace a table's rows."),
+    "allow_duplicates": switch("--allow-duplicates", "Write the table although ids repeat."),
+    "allow_unseen": switch("--allow-unseen", "Write the table although over 10% of rows have unseen values."),
+    "summary": one("FILE", "Write the run's counts as JSON."),
+}
 
 
-@with_options(LIST, GOAL, MONEY, OFFERS, WRITING, FORMAT, SOURCE, OUTCOMES)
+@with_options(LIST, GOAL, MONEY, OFFERS, WRITING, BATCH, FORMAT, SOURCE, OUTCOMES)
 def command(model: ModelFile, data: Data = None, **options: Any) -> None:
     """Score customers and list the best first."""
     print_rows("score", model, data, **options)

@@ -17,7 +17,7 @@ OWN = {
     "order": many("COL=A,B,C", "A category's levels from low to high, which allows thresholds on it."),
     "time_limit": one(
         "SECONDS",
-        "About how long to search for the best rules. Default: 10, and 0.02 more for each customer.",
+        "About how long to search for the best rules. Default: 8, and 0.02 more for each customer.",
         kind=float,
     ),
     "output": one("FILE", "Save the rules as JSON.", "--output", "-o"),

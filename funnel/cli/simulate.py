@@ -13,7 +13,8 @@ OWN = {
 SCREENING = {
     "rule": one(
         "NAME",
-        "How customers screen: doc-S, subset-S (S is 1 to 4), disjunctive, conjunctive, compensatory or q-compensatory. Default: doc-2.",
+        "How customers screen: doc-S, subset-S (S is 1 to 4), disjunctive, conjunctive, "
+        "compensatory or q-compensatory. Default: doc-2.",
     ),
     "layout": one("4x4|gps", "Four features of four levels (the default), or the 16 of the GPS study."),
     "customers": one("N", "How many customers. Default: 100.", kind=int),

@@ -13,6 +13,7 @@ from msgspec.structs import replace as restate
 from funnel.errors import DataError, raise_together
 from funnel.stages.quadrature import Array
 from funnel.stages.threads import in_order
+from funnel.tables import resources
 from funnel.tables.arrays import as_numpy
 from funnel.tables.columns import level_sql, not_finite
 from funnel.tables.survey import training_source, usable_rows
@@ -213,7 +214,7 @@ def _store(blocks: Iterator[Block]) -> list[Block | _Spilled]:
     held, file = 0, None
     for block in blocks:
         held += block.x.nbytes
-        if held > MEMORY_BYTES:
+        if held > resources.current().share(0.3, MEMORY_BYTES):
             file = file or tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the blocks
         stored.append(_Spilled(block, file) if file else block)
     return stored

@@ -1,5 +1,6 @@
 """The fitted model. Its fields are exactly what the model file holds."""
 
+import hashlib
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, cast
@@ -77,6 +78,13 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
             return correlation.matrix(parameters[..., self.spans[-1].stop :])
         return np.broadcast_to(np.eye(len(self.equations)), (*parameters.shape[:-1], *[len(self.equations)] * 2))
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for two models just if they score alike."""
+        return hashlib.sha256(msgspec.json.encode([self.kind, self.columns, self.equations, self.point])).hexdigest()[
+            :16
+        ]
+
     def stage_position(self, name: str) -> int:
         return self.stages.index(find(name, self.stages, "stage"))
 
@@ -144,7 +152,13 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
                 f"Likelihood-ratio test of independent stages: chi-squared({test.degrees_of_freedom}) = "
                 f"{test.statistic:.2f}, p = {test.p_value:.3g}."
             )
-        figures = {"kind": self.kind, "method": self.method, "log_likelihood": self.log_likelihood, **self.diagnostics}
+        figures = {
+            "kind": self.kind,
+            "method": self.method,
+            "fingerprint": self.fingerprint,
+            "log_likelihood": self.log_likelihood,
+            **self.diagnostics,
+        }
         figures["independence_test"] = msgspec.to_builtins(test)
         coefficients, hidden = self.coefficients, ""
         if self.method == "bayes":

@@ -19,12 +19,13 @@ class Orthant:
     """The orthants of one correlation matrix, or of a batch of them shaped (..., m, m).
 
     `rough` trades digits for speed: about 1e-6 in place of 1e-11, which is plenty for weighing posterior draws.
+    `fine` keeps all digits, for ratios of small probabilities.
     """
 
-    def __init__(self, correlation: Array, rough: bool = False) -> None:
+    def __init__(self, correlation: Array, rough: bool = False, fine: bool = False) -> None:
         self.correlation = correlation
         self.size = correlation.shape[-1]
-        self.rough = rough
+        self.rough, self.fine = rough, fine
         self._conditionals: dict[tuple[int, ...], tuple[Conditional, Orthant]] = {}
 
     @cached_property
@@ -33,7 +34,7 @@ class Orthant:
 
     @cached_property
     def plan(self) -> Plan:
-        return plan_for(self.correlation, 0.5 if self.rough else 0.65 if self.size > 4 else 0.92)
+        return plan_for(self.correlation, 0.5 if self.rough else 0.65 if self.size > 4 else 1.4 if self.fine else 0.92)
 
     def given(self, variables: tuple[int, ...]) -> tuple[Conditional, "Orthant"]:
         """The distribution of the other variables when these are at their limits."""
@@ -55,10 +56,17 @@ class Orthant:
             return np.sum([UNIVARIATE.log_probability([limit]) for limit in limits], axis=0)
         probability = self.probability(limits)
         tail = probability < TAIL
+        summed = probability[tail]
         logs = np.log(probability.clip(TAIL, 1.0, out=probability), out=probability)
         if tail.any():
             correlation = np.broadcast_to(self.correlation[..., None, :, :], (*tail.shape, self.size, self.size))[tail]
             logs[tail] = self._log_tail(np.stack([limit[tail] for limit in limits]), correlation)
+            if self.size == 4 and not self.rough:  # the route in logs is approximate here, and the sum may know better
+                error = 1e-15 if self.fine else 1e-9
+                known = summed > 2 * error
+                logs[tail] = np.where(
+                    known, logs[tail].clip(*np.log(summed.clip(2 * error) + [[-error], [error]])), logs[tail]
+                )
         return logs
 
     def _log_tail(self, limits: Array, correlation: Array) -> Array:

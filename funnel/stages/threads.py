@@ -10,19 +10,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from funnel.tables import resources
+
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
 def cores() -> int:
-    return min(16, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    return resources.current().cores
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int, size: int) -> ThreadPoolExecutor:
     # glibc hands blocks back to the system, to fault them in again, until it has once freed one this large.
     np.empty(4_000_000)
-    return ThreadPoolExecutor(cores(), "funnel")
+    return ThreadPoolExecutor(size, "funnel")
 
 
 @cache
@@ -43,7 +45,7 @@ def in_order(work: Callable[[Item], Outcome], items: Iterable[Item], threaded: b
         return
     pending: deque[Future[Outcome]] = deque()
     for item in items:
-        pending.append(_pool(os.getpid()).submit(work, item))
+        pending.append(_pool(os.getpid(), cores()).submit(work, item))
         if len(pending) > 2 * cores():
             yield pending.popleft().result()
     while pending:

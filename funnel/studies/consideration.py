@@ -3,6 +3,7 @@ consideration sets", web appendix, Theme 6."""
 
 import itertools
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy.special import betaincinv, expit, ndtr, ndtri
 from funnel.errors import OptionError, find
 from funnel.stages.quadrature import Array
 
-_GPS = {
+_GPS: dict[str, Sequence[str]] = {
     "brand": ("Garmin", "Magellan"),
     "size": ("small", "large"),
     "weight": ("light", "heavy"),
@@ -27,7 +28,10 @@ _GPS = {
     **dict.fromkeys(["track_log", "usb_port", "backlit_keys", "floats"], ("with", "without")),
     "price": ("budget", "standard", "plus", "premium"),
 }
-LAYOUTS = {"4x4": {f"f{number}": ("a", "b", "c", "d") for number in range(1, 5)}, "gps": _GPS}
+LAYOUTS: dict[str, Mapping[str, Sequence[str]]] = {
+    "4x4": {f"f{number}": ("a", "b", "c", "d") for number in range(1, 5)},
+    "gps": _GPS,
+}
 _ACCEPTABLE = (0.061, 0.226, 0.435, 0.687)  # the share of levels, for subsets of 1 to 4 in the 4x4 layout
 _USED = (0.061, 0.025, 0.018, 0.017)  # the share of patterns, for patterns of 1 to 4
 _CONSIDERED = 0.25
@@ -100,7 +104,7 @@ class Survey:
         return np.where(matches, 1 - noise, noise)
 
     def _doc(self, size: int, starts: np.ndarray, aspects: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Each pattern of `size` aspects is in a rule by chance, at a rate under which about a quarter is considered."""
+        """Each pattern of `size` aspects is in a rule by chance, at a rate that makes a quarter considered."""
         sets = list(itertools.combinations(itertools.pairwise(starts), size))
         patterns = np.array([one for own in sets for one in itertools.product(*itertools.starmap(range, own))])
         rate = _USED[size - 1] if len(starts) == 5 else 1 - (1 - _CONSIDERED) ** (1 / len(sets))

@@ -54,10 +54,10 @@ class Category(Struct, frozen=True, tag="category", forbid_unknown_fields=True, 
         if None in found.values():
             # Another file may type the same levels as numbers or booleans: 01 as 1, yes as true.
             is_boolean = all(key in (*cells.YES, *cells.NO, MISSING) for key in exact)
-            meanings = Counter(_meaning(key, is_boolean) for key in exact)
-            loose = {meant: code for key, code in exact.items() if meanings[meant := _meaning(key, is_boolean)] == 1}
+            meanings = Counter(meaning(key, is_boolean) for key in exact)
+            loose = {meant: code for key, code in exact.items() if meanings[meant := meaning(key, is_boolean)] == 1}
             found |= {
-                one: loose.get(_meaning(level_key(one), is_boolean)) for one, code in found.items() if code is None
+                one: loose.get(meaning(level_key(one), is_boolean)) for one, code in found.items() if code is None
             }
         return found
 
@@ -117,7 +117,7 @@ def key_sql(table: Table, column: str) -> str:
     return f"regexp_replace(lower({cells.trimmed(table, column)}), '^0*(\\d+)(?:\\.0)?$|^''([-=+@].*)', '\\1\\2')"
 
 
-def _meaning(key: str, is_boolean: bool) -> object:
+def meaning(key: str, is_boolean: bool) -> object:
     if is_boolean and key in cells.YES + cells.NO:
         return Decimal(key in cells.YES)
     if key in ("true", "false"):
@@ -127,8 +127,8 @@ def _meaning(key: str, is_boolean: bool) -> object:
 
 def level_order(label: str) -> tuple[int, Decimal, str]:
     """Numbers by size, then words, then the gap."""
-    meaning = _meaning(fold(label), False)
-    return (0, meaning, label) if isinstance(meaning, Decimal) else (1 + (label == MISSING), Decimal(0), fold(label))
+    meant = meaning(fold(label), False)
+    return (0, meant, label) if isinstance(meant, Decimal) else (1 + (label == MISSING), Decimal(0), fold(label))
 
 
 def code_sql(cell: str, codes: Mapping[str | None, int | None]) -> str:

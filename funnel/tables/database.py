@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,30 +12,68 @@ from typing import Any
 import duckdb
 
 from funnel.errors import DataError
+from funnel.tables import resources
+from funnel.tables.resources import Resources
 
 Connection = duckdb.DuckDBPyConnection
 
 
+def _spill_folder() -> str:
+    return str(Path(tempfile.gettempdir(), f"funnel-{os.getpid()}-{os.urandom(6).hex()}"))
+
+
 @cache
-def _scratch_database(process: int) -> Connection:
-    """One for each process, because opening a database takes longer than a small fit."""
-    spill = Path(tempfile.gettempdir(), f"funnel-{process}-{os.urandom(6).hex()}")
-    return duckdb.connect(config={"temp_directory": str(spill)})
+def _scratch_database(process: int, limits: Resources) -> Connection:
+    """Kept for the next call, because opening a database takes longer than a small fit."""
+    return duckdb.connect(config={"temp_directory": _spill_folder(), **_settings(limits)})
+
+
+def _settings(limits: Resources) -> dict[str, Any]:
+    """Two databases may be at work at once: the user's, and the scratch one that sorts."""
+    return {"threads": limits.cores, "memory_limit": f"{limits.share(0.45, 500_000_000 * max(4, limits.cores))}B"}
 
 
 def scratch() -> Connection:
     """A connection to no file, with temporary tables of its own."""
-    return _quiet(_scratch_database(os.getpid()).cursor())
+    return _quiet(_scratch_database(os.getpid(), resources.current()).cursor())
 
 
-def connect(path: str | Path, writable: bool) -> Connection:
+@contextmanager
+def connect(path: str | Path, writable: bool) -> Iterator[Connection]:
     try:
-        return _quiet(duckdb.connect(str(path), read_only=not writable))
+        connection = duckdb.connect(str(path), read_only=not writable)
     except duckdb.ConnectionException:
         if writable:
             raise
         # This process, perhaps a notebook, already holds the file for writing, and DuckDB allows one mode at a time.
-        return _quiet(duckdb.connect(str(path)))
+        connection = duckdb.connect(str(path))
+    except duckdb.IOException as error:
+        if "lock" not in str(error):
+            raise
+        holder = re.search(r"PID \d+", str(error))
+        raise DataError(
+            f"{path} is locked by another program{f' ({holder[0]})' if holder else ''}, and is left as it was. "
+            "Close that program, or run again when it has finished."
+        ) from error
+    with connection, within_limits(_quiet(connection)):
+        yield connection
+
+
+@contextmanager
+def within_limits(connection: Connection, given_only: bool = False) -> Iterator[None]:
+    """The settings belong to the whole database, which the user's own connections may share, so they are put back."""
+    limits = resources.current()
+    given = {"threads": limits.threads, "memory_limit": limits.memory}
+    settings = {name: value for name, value in _settings(limits).items() if given[name] or not given_only}
+    before = {name: connection.execute(f"SELECT current_setting('{name}')").fetchall()[0][0] for name in settings}
+    for name, value in settings.items():
+        connection.execute(f"SET {name} = '{value}'")
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            with suppress(duckdb.Error):
+                connection.execute(f"SET {name} = '{value}'")
 
 
 def _quiet(connection: Connection) -> Connection:
@@ -62,8 +100,12 @@ def reported(doing: str) -> Iterator[None]:
     """Turn the errors of DuckDB and of the file system into a DataError that says what was being done."""
     try:
         yield
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        raise
     except (duckdb.Error, OSError) as error:
         cause = re.split(r"\n\s*\n?LINE \d+:", str(error))[0].strip()
+        if isinstance(error, duckdb.OutOfMemoryException):
+            cause = f"{cause.splitlines()[0]} Give a higher --memory-limit, or fewer --threads."
         raise DataError(f"Could not {doing}: {cause[:600]}") from error
 
 

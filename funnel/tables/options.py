@@ -23,6 +23,9 @@ class Source(TypedDict, total=False):
     decimal: str | None
     date_order: str | None
     uneven: str | None
+    param: Assignments
+    threads: int | None
+    memory_limit: str | int | None
 
 
 class OutcomeOptions(TypedDict, total=False):

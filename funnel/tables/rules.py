@@ -41,7 +41,7 @@ def linked(total: str, link: Link) -> str:
 
 
 def shared_sql(rule: Rule, aspects: Sequence[str], link: Link, average: str) -> str:
-    """One rule for all rows. `aspects` are 1, 0 or NULL. A vote that an unknown aspect could turn counts as `average`."""
+    """One rule for all rows. `aspects` are 1, 0 or NULL. A vote that a NULL could turn counts as `average`."""
 
     def holds(clause: Clause) -> str:
         own = [aspects[number] for number in clause.aspects]

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from funnel.tables import resources
 from funnel.tables.arrays import as_numpy
 from funnel.tables.table import Table
 
 Array = NDArray[np.float64]
-_KEPT_VALUES = 36_000_000
+_KEPT_BYTES = 288_000_000
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class Sample:
 
 def draw(table: Table, source: str, selected: Mapping[str, str], rows: int, weighted: bool) -> Sample:
     """`source` has the columns `progress` and, if weighted, `weight`; `selected` is SQL over it."""
-    stride = 1 + rows // max(20_000, min(2_000_000, _KEPT_VALUES // (len(selected) + 1)))
+    room = min(_KEPT_BYTES, resources.current().share(0.15, _KEPT_BYTES)) // 8
+    stride = 1 + rows // max(20_000, min(2_000_000, room // (len(selected) + 1)))
     listed = ["progress", *selected.values(), *["weight"] * weighted]
     kept: list[list[np.ndarray]] = [[] for _ in listed]
     extents = {key: Extent() for key in selected}

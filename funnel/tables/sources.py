@@ -2,9 +2,11 @@
 
 import glob
 import itertools
-import json
 import os
 import re
+import shutil
+import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
@@ -15,9 +17,10 @@ import duckdb
 import pyarrow as pa
 
 from funnel.errors import DataError, OptionError, find, fold, listed, refuse
-from funnel.tables import database, delimited, sql, typed
+from funnel.tables import database, delimited, resources, sql, typed
 from funnel.tables.database import Connection, Stream, reported, unique_name
 from funnel.tables.options import Source, part
+from funnel.tables.queries import named_tables, read_query, tables_behind
 from funnel.tables.table import Table
 
 _FORMATS = {
@@ -26,6 +29,7 @@ _FORMATS = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xls", ".ods"], "workbook"),
     **dict.fromkeys([".duckdb", ".ddb", ".db"], "database"),
 }
+_SIGNATURES = {b"PAR1": ".parquet", b"{": ".jsonl", b"[{": ".json", b"\x1f\x8b": ".csv.gz", b"PK\x03": ".xlsx"}
 _CHOICES = {"decimal": (".", ","), "date_order": ("dmy", "mdy", "ymd"), "uneven": ("pad",)}
 
 
@@ -35,7 +39,38 @@ def open_table(data: Any, writable: bool = False, **options: Unpack[Source]) -> 
     for option, value in part(options, Source, Source).items():
         if option in _CHOICES and value not in (None, *_CHOICES[option]):
             raise OptionError(f"--{option.replace('_', '-')} takes {' or '.join(map(repr, _CHOICES[option]))}.")
-    query = _query(options)
+    limits = resources.limited(options.get("threads"), options.get("memory_limit"))
+    with limits, _unpiped(data) as saved, _opened(saved, writable, options) as table:
+        yield table
+
+
+@contextmanager
+def _unpiped(data: Any) -> Iterator[Any]:
+    """A table is read more than once, so what comes through a pipe is kept in a temporary file."""
+    if not isinstance(data, str | os.PathLike) or not (str(data) == "-" or Path(data).is_fifo()):
+        yield data
+        return
+    with tempfile.TemporaryDirectory(prefix="funnel-") as folder:
+        with (
+            reported("read the pipe"),
+            open(sys.stdin.fileno() if str(data) == "-" else data, "rb", closefd=str(data) != "-") as pipe,
+        ):
+            head = pipe.read(4)
+            if not head:
+                raise DataError("Nothing came through the pipe, not even a header.")
+            path = Path(
+                folder,
+                "stdin" + next((ending for start, ending in _SIGNATURES.items() if head.startswith(start)), ".csv"),
+            )
+            with path.open("wb") as file:
+                file.write(head)
+                shutil.copyfileobj(pipe, file)
+        yield path
+
+
+@contextmanager
+def _opened(data: Any, writable: bool, options: Source) -> Iterator[Table]:
+    query, parameters = read_query(options)
     files = _files(data) if isinstance(data, str | os.PathLike) else ()
     formats = {file_format(file) for file in files}
     if "workbook" not in formats:
@@ -58,7 +93,7 @@ def open_table(data: Any, writable: bool = False, **options: Unpack[Source]) -> 
         if in_database:
             table.source = "" if query else _stored_table(connection, options.get("table"))
             if writable:
-                table.stored_tables = _tables_behind(table, query or f"FROM {table.source}")
+                table.stored_tables = tables_behind(table, query or f"FROM {table.source}")
         elif files:
             _load_files(table, files, options)
         elif data is not None:
@@ -66,7 +101,7 @@ def open_table(data: Any, writable: bool = False, **options: Unpack[Source]) -> 
         elif not query:
             raise OptionError("There are no data. Name a file, or give --query or --sql.")
         if query:
-            table = _queried(table, query)
+            table = _queried(table, query, parameters)
         if where := options.get("where"):
             table = filtered(table, where)
         yield table
@@ -92,7 +127,8 @@ def _borrowed(connection: Connection) -> Iterator[Connection]:
     listing = "SELECT table_name FROM duckdb_tables() WHERE temporary AND table_name SIMILAR TO 'funnel_[0-9a-f]{12}'"
     before = set(connection.sql(listing).fetchall())
     try:
-        yield connection
+        with database.within_limits(connection, given_only=True):
+            yield connection
     finally:
         with suppress(duckdb.Error):  # an aborted transaction drops them itself
             for (name,) in set(connection.sql(listing).fetchall()) - before:
@@ -188,46 +224,11 @@ def _json_lines(connection: Connection, path: str) -> str:
     return stored
 
 
-def _query(options: Source) -> str | None:
-    if sum(options.get(name) is not None for name in ("table", "query", "sql")) > 1:
-        raise OptionError("Give only one of --table, --query and --sql.")
-    query = options.get("query")
-    if (path := options.get("sql")) is not None:
-        try:
-            query = Path(path).read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            raise DataError(f"Could not read --sql {path}: {error}") from error
-    if query is None:
-        return None
-    with reported("parse the query"), database.scratch() as connection:
-        statements = connection.extract_statements(query)
-    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-        raise OptionError("--query and --sql take exactly one SELECT statement.")
-    return statements[0].query
-
-
-def _named_tables(table: Table, query: str) -> set[str]:
-    tree = table.rows(f"SELECT json_serialize_sql({sql.text(query)})")[0][0]
-    return {json.loads(name) for name in re.findall(r'"table_name":("(?:[^"\\]|\\.)*")', tree)}
-
-
-def _tables_behind(table: Table, query: str) -> frozenset[str]:
-    """The tables and views that a query reads, be it through views."""
-    definitions = dict(table.rows("SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal"))
-    found: set[str] = set()
-    pending = [query]
-    while pending:
-        new = {name.casefold() for name in _named_tables(table, pending.pop())} - found
-        found |= new
-        pending += [definitions[name].partition(" AS ")[2] for name in new if definitions.get(name)]
-    return frozenset(found)
-
-
-def _queried(table: Table, query: str) -> Table:
+def _queried(table: Table, query: str, parameters: dict[str, Any]) -> Table:
     """Run the query once. It sees the data as `data`, and a CSV file that it names is read as any other would be."""
     views = {"data": typed.view(table)} if table.source else {}
     files = list(table.files)
-    for name in sorted(_named_tables(table, query)):
+    for name in sorted(named_tables(table, query)):
         if re.search(r"\.(csv|tsv|txt|xlsx|jsonl|parquet)(\.gz)?$", name, re.IGNORECASE) and glob.glob(name):
             files += (found := _files(name))
             if file_format(found[0]) != "parquet":
@@ -241,7 +242,7 @@ def _queried(table: Table, query: str) -> Table:
             table.connection.execute(f"CREATE TEMP VIEW {sql.name(name)} AS {view}")
             stack.callback(table.connection.execute, f"DROP VIEW temp.{sql.name(name)}")
         with reported("run the query"):
-            table.connection.execute(f"CREATE TEMP TABLE {stored} AS {query}")
+            table.connection.execute(f"CREATE TEMP TABLE {stored} AS {query}", parameters or None)
     return replace(table, source=stored, cells={}, files=tuple(files))
 
 

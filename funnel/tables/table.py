@@ -43,6 +43,10 @@ class Table:
     def columns(self) -> list[str]:
         return [column for column in self.types if column != ROW]
 
+    @cached_property
+    def size(self) -> int:
+        return int(self.rows(f"SELECT count(*) FROM {self.source}")[0][0])
+
     @property
     def is_filtered(self) -> bool:
         return ROW in self.types

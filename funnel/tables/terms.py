@@ -140,11 +140,11 @@ def to_sql(expression: Expression, changed: Mapping[str, str] | None = None) -> 
             inner = to_sql(of, changed)
             return f"(least(greatest({inner}, {sql.number(low)}), {sql.number(high)}) + 0e0 * {inner})"
         case Range(column, above, up_to, gaps):
-            value = read(f"n:{column}")
+            cell = read(f"n:{column}")
             tests = [
-                f"{value} {sign} {sql.number(end)}" for sign, end in ((">", above), ("<=", up_to)) if end is not None
+                f"{cell} {sign} {sql.number(end)}" for sign, end in ((">", above), ("<=", up_to)) if end is not None
             ]
-            return f"CAST({' AND '.join(tests + [f'{value} IS NOT NULL'] * (gaps or not tests))} AS DOUBLE)"
+            return f"CAST({' AND '.join(tests + [f'{cell} IS NOT NULL'] * (gaps or not tests))} AS DOUBLE)"
         case Match(b1=b1, b2=b2):
             term = rules.on_probit_scale("__match", b1, b2)
             if expression.book or len(expression.rule) > 1 or expression.link == "logistic":

@@ -5,9 +5,9 @@ import itertools
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -15,8 +15,9 @@ import pyarrow as pa
 
 from funnel.errors import OptionError, log, refuse
 from funnel.tables import database, sql
-from funnel.tables.database import Stream, reported, unique_name
+from funnel.tables.database import Stream, reported
 from funnel.tables.files import check_target, whole_file
+from funnel.tables.storing import Storing
 from funnel.tables.table import Table
 
 if TYPE_CHECKING:
@@ -38,10 +39,17 @@ class Destination:
     into: str | None = None
     database: str | Path | None = None
     replace: bool = False
+    append: bool = False
+    run_id: str | None = None
+    allow_empty: bool = False
+    stamps: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.into is None:
-            refuse("needs --into TABLE", database=self.database, replace=self.replace)
+            refuse("needs --into TABLE", database=self.database, replace=self.replace, append=self.append)
+            refuse("needs --into TABLE", run_id=self.run_id, allow_empty=self.allow_empty)
+        elif self.replace and self.append:
+            raise OptionError("Give --replace or --append, not both.")
         elif self.output is not None:
             raise OptionError("Give -o or --into, not both.")
         if self.output not in (None, STDOUT) and not str(self.output).lower().endswith(_ENDINGS):
@@ -83,7 +91,7 @@ class Destination:
 
     def _write_table(self, batches: Iterator[pa.RecordBatch], table: Table | None) -> None:
         assert self.into is not None
-        target = ".".join(map(sql.name, self.into.split(".")))
+        storing = Storing(self.into, self.replace, self.append, self.run_id, self.allow_empty, self.stamps)
         own = table is not None and (self.database is None or any(self.writes_to(file) for file in table.files))
         with reported(f"write the table {self.into}"), ExitStack() as stack:
             if table and own:
@@ -94,23 +102,14 @@ class Destination:
                 path = Path(str(self.database))
                 path = path if path.exists() else stack.enter_context(whole_file(path))
                 writer = stack.enter_context(database.connect(path, writable=True))
-            if database.has_table(writer, target):
-                if table and own and self.into.rpartition(".")[2].casefold() in table.stored_tables:
-                    raise OptionError(
-                        f"The table {self.into} is an input, and is never overwritten. Choose another name."
-                    )
-                if not self.replace:
-                    raise OptionError(f"The table {self.into} exists. Add --replace to replace it.")
-            view = unique_name()
-            writer.execute("BEGIN")
-            for number, batch in enumerate(batches):
-                writer.register(view, Stream(batch))
-                writer.execute(
-                    f"INSERT INTO {target} FROM {view}"
-                    if number
-                    else f"CREATE OR REPLACE TABLE {target} AS FROM {view}"
-                )
-            writer.execute("COMMIT")
+            if (
+                table
+                and own
+                and self.into.rpartition(".")[2].casefold() in table.stored_tables
+                and database.has_table(writer, storing.target)
+            ):
+                raise OptionError(f"The table {self.into} is an input, and is never overwritten. Choose another name.")
+            storing.write(writer, batches)
 
 
 def as_frame(batches: Iterable[pa.RecordBatch]) -> "pl.DataFrame":
@@ -175,11 +174,11 @@ def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path) -> None:
 
     first = next(batches)
     repeated = [
-        field.name
-        for field in first.schema
-        if not (pa.types.is_floating(field.type) or pa.types.is_integer(field.type))
+        one.name for one in first.schema if not (pa.types.is_floating(one.type) or pa.types.is_integer(one.type))
     ]
-    with ParquetWriter(path, first.schema, use_dictionary=repeated) as writer:
+    # Probabilities don't compress.
+    packing = {one.name: "none" if pa.types.is_floating(one.type) else "snappy" for one in first.schema}
+    with ParquetWriter(path, first.schema, use_dictionary=repeated, compression=packing) as writer:
         for batch in itertools.chain([first], batches):
             writer.write_batch(batch)
 

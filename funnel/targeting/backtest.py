@@ -1,6 +1,6 @@
 """A model's predictions for labelled rows, beside what happened."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +45,7 @@ class Backtest:
 def labelled_forecast(model: Model, table: Table, outcomes: Outcomes, stages: int) -> Forecast:
     """A column that is known only from some stage on is not read before then."""
     forecast = Forecast(model, table, stages)
+    forecast.chances.expect(outcomes.rows)
     for column in forecast.columns:
         if column.known_after:
             reached = f"{outcomes.progress} >= {2 * column.known_after}"
@@ -56,12 +57,15 @@ def labelled_source(forecast: Forecast, outcomes: Outcomes) -> str:
     return forecast.source({"progress": outcomes.progress, "weight": outcomes.weight or "1e0"})
 
 
-def backtests(forecast: Forecast, outcomes: Outcomes, scenarios: Sequence[Scenario] = (Scenario(),)) -> list[Backtest]:
-    """One for each scenario, with the rows in the table's order."""
+def backtests(
+    forecast: Forecast, outcomes: Outcomes, scenarios: Sequence[Scenario] = (Scenario(),), extra: Sequence[str] = ()
+) -> Iterator[tuple[list[Backtest], list[np.ndarray]]]:
+    """Batch by batch, in the table's order: one for each scenario, and the `extra` columns."""
 
-    def predict(chunk: tuple[list[pa.Array], list[Inputs]]) -> list[np.ndarray]:
-        return [*map(as_numpy, chunk[0]), *(forecast.chances.logs(forecast.indices(own)) for own in chunk[1])]
+    def predict(chunk: tuple[list[pa.Array], list[Inputs]]) -> tuple[list[Backtest], list[np.ndarray]]:
+        progress, weight, *others = map(as_numpy, chunk[0])
+        return [Backtest(progress, weight, forecast.chances.logs(forecast.indices(own))) for own in chunk[1]], others
 
-    parts = in_order(predict, forecast.stream(labelled_source(forecast, outcomes), scenarios, ["progress", "weight"]))
-    progress, weight, *logs = (np.concatenate(own, -1) for own in zip(*parts))
-    return [Backtest(progress, weight, own) for own in logs]
+    return in_order(
+        predict, forecast.stream(labelled_source(forecast, outcomes), scenarios, ["progress", "weight", *extra])
+    )

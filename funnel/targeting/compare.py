@@ -18,9 +18,9 @@ from funnel.tables.outcomes import Outcomes
 from funnel.tables.sources import filtered, open_table
 from funnel.tables.table import ROW, Table
 from funnel.tables.training import prepare
+from funnel.targeting.agreement import KEY, Parts, compare_lists
 from funnel.targeting.backtest import Backtest, backtests, labelled_forecast
 from funnel.targeting.metrics import Predictions, Z
-from funnel.targeting.overlap import compare_lists
 from funnel.targeting.ranking import Depth
 from funnel.targeting.target import find_target
 
@@ -102,7 +102,8 @@ def compare(
             for kind in KINDS:
                 log.info("Fitting the %s model, split %d", kind, number)
                 model = fitted(kind, training)
-                parts[kind] += backtests(labelled_forecast(model, held, outcomes, len(model.equations)), outcomes)
+                forecast = labelled_forecast(model, held, outcomes, len(model.equations))
+                parts[kind] += [test for (test,), _ in backtests(forecast, outcomes)]
     tests = {
         kind: Backtest(*(np.concatenate(one, -1) for one in zip(*(vars(part).values() for part in own))))
         for kind, own in parts.items()
@@ -153,7 +154,9 @@ def _comparison(
             for kind, test in tests.items()
             if not (passed and kind == "collapsed")
         }
-        frames = {kind: pl.DataFrame({"key": np.arange(len(worth)), "worth": worth}) for kind, worth in worths.items()}
+        frames = {
+            kind: Parts([pl.DataFrame({KEY: np.arange(len(worth)), "worth": worth})]) for kind, worth in worths.items()
+        }
         stage = pl.lit(names[passed - 1] if passed else None, pl.String).alias("given")
         overlaps.append(compare_lists(frames, depths, None, notes).overlap.select(stage, pl.all()))
 

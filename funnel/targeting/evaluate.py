@@ -13,18 +13,17 @@ from funnel.stages.model import Model
 from funnel.stages.model_file import as_model
 from funnel.stages.threads import in_order
 from funnel.tables import sql
-from funnel.tables.arrays import as_numpy
 from funnel.tables.options import Assignments, LabelledOptions, OutcomeOptions, Source, as_list, part
 from funnel.tables.outcomes import Outcomes
 from funnel.tables.sources import open_table
+from funnel.targeting.aim import stage_range
 from funnel.targeting.audience import observed
-from funnel.targeting.backtest import backtests, labelled_forecast
+from funnel.targeting.backtest import backtests, labelled_forecast, labelled_source
 from funnel.targeting.changes import Covariate, parse_changes
 from funnel.targeting.drift import drift
 from funnel.targeting.forecast import Forecast, require_known
 from funnel.targeting.hits import hits
-from funnel.targeting.metrics import DEPTHS, Predictions, Ranking, Z
-from funnel.targeting.score import stage_range
+from funnel.targeting.metrics import DEPTHS, Pile, Predictions, Ranking, Z
 
 END_TO_END = "end to end"
 
@@ -94,17 +93,18 @@ def evaluate(
     with open_table(data, **part(options, Source, LabelledOptions)) as table:
         outcomes = observed(model, table, part(options, OutcomeOptions, LabelledOptions), weight)
         forecast = labelled_forecast(model, table, outcomes, last + 1)
-        (backtest,), notes = backtests(forecast, outcomes), []
-        parts = {
-            model.stages[stage]: backtest.stage(stage) for stage in range(passed, last + 1) if model.kind != "collapsed"
-        }
-        if late := [column.name for column in forecast.columns if column.known_after > passed]:
-            notes.append(
-                f"There are no end-to-end figures, since {listed(late)} is not known at the start; see --given."
-            )
-        else:
-            parts[END_TO_END] = backtest.end_to_end(outcomes, passed, final)
-        parts = {name: own for name, own in parts.items() if len(own.passed)}
+        stages = {model.stages[stage]: stage for stage in range(passed, last + 1) if model.kind != "collapsed"}
+        late = [column.name for column in forecast.columns if column.known_after > passed]
+        notes = [
+            f"There are no end-to-end figures, since {listed(late)} is not known at the start; see --given."
+        ] * bool(late)
+        piles = {name: Pile() for name in (*stages, *[END_TO_END] * (not late))}
+        for (backtest,), _ in backtests(forecast, outcomes):
+            for name, pile in piles.items():
+                (
+                    backtest.stage(stages[name]) if name in stages else backtest.end_to_end(outcomes, passed, final)
+                ).pile_on(pile)
+        parts = {name: Predictions.from_pile(piles.pop(name)) for name in list(piles) if piles[name].rows}
         if not parts:
             raise DataError("No row has a settled outcome to evaluate.")
         uplift = pl.DataFrame() if versus is None else _uplift(forecast, outcomes, passed, final, versus, set, best)
@@ -145,25 +145,30 @@ def _uplift(
         raise OptionError(f"{covariate.name} acts only after the goal.")
     baseline = covariate.level(texts[0].partition("=")[2])
     levels = [one for one in covariate.offers(texts[1].partition("=")[2] if others else "") if one != baseline]
-    base, *offers = backtests(forecast, outcomes, [covariate.set_to(level) for level in (baseline, *levels)])
-    rows, weight = base.settled(outcomes, given, goal)
-    query = f"SELECT CAST({sql.name(covariate.key)} AS DOUBLE) FROM {forecast.source({})}"
-    got = np.concatenate([as_numpy(batch.column(0)) for batch in forecast.table.batches(query)])[rows]
-    codes = [covariate.coded(one) for one in (baseline, *levels)]
-    shares = np.array([weight[got == code].sum() for code in codes]) / weight.sum()
+    codes = np.array([covariate.coded(one) for one in (baseline, *levels)])
+    offered, factors = f"CAST({sql.name(covariate.key)} AS DOUBLE)", outcomes.end_to_end_weights(given, goal)
+    settled = f"weight * [0e0, {', '.join(map(sql.number, factors))}][progress + 2]"
+    tallies = ", ".join(
+        f"coalesce(sum({settled}) FILTER ({offered} = {sql.number(code)}) / sum({settled}), 0)" for code in codes
+    )
+    shares = np.nan_to_num(forecast.table.rows(f"SELECT {tallies} FROM {labelled_source(forecast, outcomes)}")[0])
     if not levels or not shares.all():
         missing = [level for level, share in zip((baseline, *levels), shares) if not share] or ["another level"]
         raise DataError(
             f"No row got {covariate.name} = {listed(missing)}, so its effect cannot be seen. Choose one with --set."
         )
-    expected, *chances = (one.end_to_end(outcomes, given, goal) for one in (base, *offers))
-    choice = np.argmax([one.log_chance for one in chances], 0) + 1
-    gain = np.max([one.chance for one in chances], 0) - expected.chance
+    pile, scenarios = Pile(), [covariate.set_to(level) for level in (baseline, *levels)]
+    for tests, (got,) in backtests(forecast, outcomes, scenarios, [offered]):
+        rows, weight = tests[0].settled(outcomes, given, goal)
+        expected, *chances = (one.end_to_end(outcomes, given, goal) for one in tests)
+        choice = np.argmax([one.log_chance for one in chances], 0) + 1
+        boosts = ((got[rows] == codes[choice]) / shares[choice], (got[rows] == codes[0]) / shares[0])
+        amounts = (weight * own for boost in boosts for own in (boost, boost * expected.passed, boost**2))
+        pile.add(np.max([one.chance for one in chances], 0) - expected.chance, weight, *amounts)
+    gain, weight, *sums = pile.columns()
     ranking, rates, variances = Ranking(gain, weight), [], []
-    for boost in ((got == np.array(codes)[choice]) / shares[choice], (got == codes[0]) / shares[0]):
-        total, passes, squares = (
-            ranking.down_to(DEPTHS, weight * own) for own in (boost, boost * expected.passed, boost**2)
-        )
+    for arm in (sums[:3], sums[3:]):
+        total, passes, squares = (ranking.down_to(DEPTHS, own) for own in arm)
         with np.errstate(all="ignore"):
             rates.append(passes / total)
             smoothed = (passes + squares / total) / (

@@ -64,6 +64,7 @@ class Forecast:
         stages: int,
         amounts: Sequence[Amount] = (),
         unread: frozenset[str] = frozenset(),
+        fine: bool = False,
     ) -> None:
         self.model, self.table, self.stages, self.amounts = model, table, stages, amounts
         self.columns = [column for column in needed_columns(model, stages) if column.name not in unread]
@@ -75,7 +76,7 @@ class Forecast:
         )
         own = typed.values(table, [name for name in self.mentioned if fold(name) in present], strict=True)
         self.typed = {f"t:{fold(name)}": value for name, value in own.items()}
-        self.chances = Chances(model, stages)
+        self.chances = Chances(model, stages, fine=fine)
         self.pieces = {
             position: (stage, piece)
             for stage, (equation, span) in enumerate(zip(model.equations[:stages], model.spans))
@@ -112,38 +113,54 @@ class Forecast:
         scenarios: Sequence[Scenario],
         extra: Sequence[str] = (),
         positions: Iterable[int] | None = None,
+        summed: bool = False,
     ) -> Iterator[tuple[list[pa.Array], list[Inputs]]]:
         """Batch by batch and in order: the `extra` columns, and each scenario's inputs.
 
         The pieces are those at `positions`, or else those that the point estimate uses. Each is computed once.
+        If they are `summed`, only each stage's index is fetched.
         """
         wanted = [one for one in self.pieces if self.model.point[one]] if positions is None else list(positions)
         slots: dict[str, int] = {}
         layouts = []
         for number, scenario in enumerate(scenarios):
             source = self._with_amounts(source, scenario, number)
-            pieces = {one: slots.setdefault(self._piece_sql(one, scenario), len(slots)) for one in wanted}
+            values = {one: self._piece_sql(one, scenario) for one in wanted}
+            pieces = {
+                one: slots.setdefault(own, len(slots))
+                for one, own in (self._sums(values) if summed else values).items()
+            }
             amounts = [slots.setdefault(f"__funnel_amount_{number}_{i}", len(slots)) for i in range(len(self.amounts))]
             layouts.append((pieces, amounts))
         selected = [*extra, *slots] or ["0e0"]
         query = f"SELECT {', '.join(f'{one} AS __funnel_{i}' for i, one in enumerate(selected))} FROM {source}"
         batches = self.table.batches(query, len(selected))
         for batch in batches:
-            values = [as_numpy(column) for column in batch.columns[len(extra) :]]
-            bad = {i for i, one in enumerate(values) if not -1e150 < one.min(initial=0) <= one.max(initial=0) < 1e150}
+            arrays = [as_numpy(column) for column in batch.columns[len(extra) :]]
+            bad = {i for i, one in enumerate(arrays) if not -1e150 < one.min(initial=0) <= one.max(initial=0) < 1e150}
             found = []
             for pieces, amounts in layouts:
                 if bad & {*pieces.values(), *amounts}:
                     batches.close()  # the connection serves one query at a time
-                    self._fail([one for one, slot in pieces.items() if slot in bad], [slot in bad for slot in amounts])
+                    failed = [one for one, slot in pieces.items() if slot in bad]
+                    self._fail(wanted if summed else failed, [slot in bad for slot in amounts])
                 found.append(
                     Inputs(
-                        {one: values[slot] for one, slot in pieces.items()},
-                        [values[slot] for slot in amounts],
+                        {one: arrays[slot] for one, slot in pieces.items()},
+                        [arrays[slot] for slot in amounts],
                         len(batch),
                     )
                 )
             yield batch.columns[: len(extra)], found
+
+    def _sums(self, values: Mapping[int, str]) -> dict[int, str]:
+        sums, point = {}, self.model.point
+        for span in self.chances.spans:
+            terms = [
+                f"{sql.number(point[one])} * {value}" for one, value in values.items() if span.start < one < span.stop
+            ]
+            sums[span.start] = sql.balanced("+", [sql.number(point[span.start]), *terms])
+        return sums
 
     def _with_amounts(self, source: str, scenario: Scenario, number: int) -> str:
         if not self.amounts:

@@ -17,11 +17,11 @@ from funnel.tables.columns import Rulebook
 from funnel.tables.options import Assignments, Source, as_list
 from funnel.tables.sources import open_table
 from funnel.tables.terms import Range, walk
+from funnel.targeting.aim import stage_range
 from funnel.targeting.changes import Covariate, Scenario, parse_changes
 from funnel.targeting.forecast import Forecast, require_known
 from funnel.targeting.money import equation_position, parse_amounts, stages_needed
 from funnel.targeting.population import Population, estimate
-from funnel.targeting.score import stage_range
 
 _COLUMNS = ["change", "stage", "before", "after", "effect", "lower", "upper"]
 

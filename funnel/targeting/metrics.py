@@ -19,6 +19,26 @@ def wilson(passed: Array, rows: Array) -> tuple[Array, Array]:
     return (rate + pull / 2 - margin) / (1 + pull), (rate + pull / 2 + margin) / (1 + pull)
 
 
+class Pile:
+    """Gathers rows of a score and amounts that add up. Past a million, those whose scores agree to 1 in 30,000 merge."""
+
+    def __init__(self) -> None:
+        self.parts: list[Array] = []
+        self.rows, self.room = 0, 1_200_000
+
+    def add(self, score: Array, *amounts: Array) -> None:
+        self.parts.append(np.array([score, *amounts]))
+        self.rows += len(score)
+        if self.rows > self.room:
+            score, *whole = self.columns()
+            rounded, place = np.unique((score.view(np.int64) + (1 << 37)) >> 38 << 38, return_inverse=True)
+            self.parts = [np.array([rounded.view(float), *(np.bincount(place, one) for one in whole)])]
+            self.rows, self.room = len(rounded), len(rounded) + 500_000
+
+    def columns(self) -> list[Array]:
+        return list(np.concatenate(self.parts, 1))
+
+
 class Ranking:
     """Rows in blocks of equal score, best first."""
 
@@ -40,6 +60,16 @@ class Predictions:
     log_chance: Array
     passed: np.ndarray
     weight: Array
+
+    def pile_on(self, pile: Pile) -> None:
+        pile.add(self.log_chance, self.weight * self.passed, self.weight * ~self.passed)
+
+    @classmethod
+    def from_pile(cls, pile: Pile) -> "Predictions":
+        score, *sides = pile.columns()
+        passed, failed = (np.flatnonzero(side) for side in sides)
+        weight = np.concatenate([sides[0][passed], sides[1][failed]])
+        return cls(score[np.concatenate([passed, failed])], np.arange(len(weight)) < len(passed), weight)
 
     @cached_property
     def chance(self) -> Array:

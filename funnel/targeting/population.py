@@ -18,7 +18,7 @@ from funnel.tables.survey import Levels
 from funnel.tables.table import ROW
 from funnel.tables.terms import inputs
 from funnel.targeting import money
-from funnel.targeting.chances import Chances, passing_chances
+from funnel.targeting.chances import Chances
 from funnel.targeting.changes import Covariate, Scenario
 from funnel.targeting.forecast import Forecast, Inputs
 
@@ -49,6 +49,7 @@ class Population:
         self.sizes = dict(table.rows(f"SELECT {SEGMENT}, count(*) FROM {self.source} GROUP BY 1 ORDER BY 1"))
         if not self.sizes:
             raise DataError("The table has no rows.")
+        forecast.chances.expect(2 * sum(self.sizes.values()))
         shares = ", ".join(sql.number(1.1 * _SAMPLE_ROWS / self.sizes.get(code, 1)) for code in range(len(self.labels)))
         self.sample = unique_name()
         table.connection.execute(
@@ -64,7 +65,7 @@ class Population:
         return f"(FROM {self.sample} WHERE {SEGMENT} = {segment} AND {PLACE} < {rows})"
 
     def _figures(self, chances: Chances, own: Inputs) -> Array:
-        passing = passing_chances(chances.logs(chances.indices(own.pieces, own.rows)))
+        passing = chances.passing(chances.indices(own.pieces, own.rows))
         return np.concatenate([passing, money.expected(self.forecast.amounts, own.amounts, passing)[0][None]])
 
     def means(self, scenarios: Sequence[Scenario], sampled: bool = False) -> Array:
@@ -122,7 +123,7 @@ class Population:
         def fill(chunk: tuple[list[pa.Array], list[Inputs]]) -> None:
             (cell, place), (own,) = map(as_numpy, chunk[0]), chunk[1]
             indices = base[:, place] + forecast.chances.indices(own.pieces, own.rows, intercepts=False)
-            passing = passing_chances(forecast.chances.logs(indices))
+            passing = forecast.chances.passing(indices)
             figures[:-1, cell, place], figures[-1, cell, place] = (
                 passing,
                 money.expected(forecast.amounts, own.amounts, passing)[0],

@@ -39,9 +39,11 @@ class Reasons:
             slopes[:stages] = [limit_slope(whole, limits, logs[stages], stage) for stage in range(stages)]
         return slopes
 
-    def labels_of(self, inputs: Inputs, logs: Array, given: int | np.ndarray) -> np.ndarray:
-        """Positions in `labels`, shaped (reasons, rows). `logs` are the rows' own, from `Chances.logs`."""
+    def labels_of(self, inputs: Inputs, passing: Array, given: int | np.ndarray) -> np.ndarray:
+        """Positions in `labels`, shaped (reasons, rows). `passing` are the rows' own, from `Chances.passing`."""
         indices = self.forecast.indices(inputs)
+        exact = not np.any(given) and passing.min(initial=1) > 1e-300
+        logs = np.log(np.vstack([np.ones(inputs.rows), passing])) if exact else self.forecast.chances.logs(indices)
         slopes = self._slopes(indices, self.goal + 1, logs)
         for passed in np.unique(given):
             if passed:

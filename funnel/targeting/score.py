@@ -1,22 +1,16 @@
 """`funnel.score`: whom to contact."""
 
 import os
-from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack, cast
 
-import pyarrow as pa
-
-from funnel.errors import SUMMARY, OptionError, log, refuse
+from funnel.errors import OptionError, log, refuse
 from funnel.stages.model import Model
 from funnel.stages.model_file import as_model
 from funnel.stages.threads import single_blas
-from funnel.tables import sql
-from funnel.tables.arrays import as_numpy
-from funnel.tables.columns import NO_RULE
+from funnel.tables.files import check_target
 from funnel.tables.options import (
     Assignments,
     LabelledOptions,
@@ -30,12 +24,13 @@ from funnel.tables.options import (
 from funnel.tables.sources import open_table
 from funnel.tables.table import Table
 from funnel.tables.writing import Destination, as_frame
+from funnel.targeting.aim import parse_offers, stage_range
 from funnel.targeting.audience import Suppression, id_columns, observed
-from funnel.targeting.changes import Covariate, Scenario, parse_changes
 from funnel.targeting.forecast import Forecast, needed_columns, require_known
-from funnel.targeting.money import equation_position, parse_amounts, stages_needed
+from funnel.targeting.money import parse_amounts, stages_needed
 from funnel.targeting.ranking import Depth, ranked
 from funnel.targeting.reasons import Reasons
+from funnel.targeting.run import Run, refuse_duplicates, refuse_unseen
 from funnel.targeting.scorer import Scorer
 
 if TYPE_CHECKING:
@@ -67,14 +62,30 @@ def score(
     into: str | None = None,
     database: str | Path | None = None,
     replace: bool = False,
+    append: bool = False,
+    run_id: str | None = None,
+    allow_empty: bool = False,
+    allow_duplicates: bool = False,
+    allow_unseen: bool = False,
+    summary: str | Path | None = None,
     **options: Unpack[LabelledOptions],
 ) -> "pl.DataFrame | None":
     """Score every row and rank the best first. The options are those of `funnel score`.
 
-    With `output` or `into` the list is streamed there, and nothing is returned.
+    With `output` or `into` the list is streamed there, and nothing is returned. A Spark frame gives a Spark frame.
     """
+    if type(data).__module__.startswith("pyspark.sql"):
+        others = {name: one for name, one in locals().items() if name not in ("model", "data", "options")} | options
+        from funnel.targeting.export.spark import score_spark
+
+        return cast("pl.DataFrame", score_spark(as_model(model), data, **others))
     model_files = [Path(model)] if isinstance(model, str | os.PathLike) else []
-    model, destination = as_model(model), Destination(output, into, database, replace)
+    run = Run(model := as_model(model), None if run_id is None else str(run_id))
+    destination = Destination(
+        output, into, database, replace, append, run.run_id, allow_empty, run.stamps() if into else {}
+    )
+    if into is None:
+        refuse("needs --into TABLE", allow_duplicates=allow_duplicates, allow_unseen=allow_unseen)
     outcome_options: OutcomeOptions = part(options, OutcomeOptions, LabelledOptions)
     if no_rank:
         refuse("needs a ranking, so it cannot go with --no-rank", top=top, by=by, budget=budget)
@@ -89,7 +100,7 @@ def score(
         isinstance(budget, Real) and budget >= 0 and any(one.option == "--cost" for one in amounts)
     ):
         raise OptionError("--budget takes an amount of zero or more, and needs --cost.")
-    offers, levels, baseline = _offers(model, set, best, versus, already_made=open or bool(passed))
+    offers, levels, baseline = parse_offers(model, set, best, versus, already_made=open or bool(passed))
 
     blas = single_blas() if intervals else nullcontext()  # nothing else here multiplies matrices
     with open_table(data, destination.writes_to(data), **part(options, Source, LabelledOptions)) as table, blas:
@@ -99,10 +110,19 @@ def score(
         needed = stages_needed(last, amounts)
         require_known(model, needed, passed)
         unread = frozenset.intersection(*(one.absolute for one in [*offers, *([baseline] if baseline else [])]))
-        forecast = Forecast(model, table, _reachable(model, table, needed, passed, unread), amounts, unread)
+        forecast = Forecast(
+            model, table, _reachable(model, table, needed, passed, unread), amounts, unread, bool(passed)
+        )
         lists = suppress if isinstance(suppress, list | tuple) else [suppress] * (suppress is not None)
         suppression = Suppression(lists, table, ids) if lists else None
-        destination.check(table, [*model_files, *(suppression.files if suppression else [])])
+        inputs = [*model_files, *table.files, *(suppression.files if suppression else [])]
+        destination.check(table, inputs)
+        if summary is not None:
+            check_target(Path(summary), inputs)
+            if Path(summary).resolve() in (Path(one).resolve() for one in (output, database) if one):
+                raise OptionError("--summary needs a file of its own.")
+        if into and ids and not allow_duplicates:
+            refuse_duplicates(table, ids)
         count = 0 if reasons is None else whole_number(reasons, "--reasons", 1)
         scorer = Scorer(
             forecast,
@@ -120,50 +140,19 @@ def score(
             suppression,
             None if by else depth.count,
         )
-        everyone, listed = _Totals(), _Totals()
-        batches = everyone.add(scorer.batches(), "Scored {:,} rows")
+        batches = run.everyone.add(scorer.batches(), "Scored {:,} rows")
+        if into and not allow_unseen:
+            batches = refuse_unseen(batches, scorer)
         if not no_rank:
             batches = ranked(batches, scorer.key, ids or ["row"], depth, budget)
-        batches = map(scorer.finish, listed.add(batches, "Listed {:,} rows"))
+        batches = map(scorer.finish, run.listed.add(batches, "Listed {:,} rows"))
         frame = None if destination else as_frame(batches)
         if destination:
             destination.write(batches, table, ids)
-    _close(scorer, everyone, listed)
+    run.tell(scorer)
+    if summary is not None:
+        run.save(scorer, Path(summary))
     return frame
-
-
-def stage_range(model: Model, given: str | None, goal: str | None) -> tuple[int, int]:
-    """How many stages are given as passed, and the goal's position among the equations."""
-    last = len(model.equations) - 1 if goal is None else equation_position(model, goal, "--goal")
-    passed = 0 if given is None else equation_position(model, given, "--given") + 1
-    if passed > last:
-        raise OptionError(f"--given {given} must come before the goal, '{model.equations[last].stage}'.")
-    return passed, last
-
-
-def _offers(
-    model: Model, settings: Assignments, best: str | None, versus: Assignments, already_made: bool
-) -> tuple[list[Scenario], tuple[str, str] | None, Scenario | None]:
-    """The scenarios to choose among, the chosen covariate with its levels in SQL, and the baseline."""
-    fixed = parse_changes(model, as_list(settings), "--set")
-    offers, levels = [fixed], None
-    if best is not None:
-        name, _, text = best.partition("=")
-        covariate = Covariate.of(model, name)
-        if covariate.name in fixed.absolute:
-            raise OptionError(f"Give {covariate.name} to --set or to --best, not both.")
-        choices = covariate.offers(text)
-        offers = [fixed | covariate.set_to(level) for level in choices]
-        levels = (
-            covariate.name,
-            ", ".join(sql.text(one) if isinstance(one, str) else sql.number(one) for one in choices),
-        )
-    if model.offer and not already_made and model.offer not in offers[0].absolute:
-        raise OptionError(
-            f"'{model.offer}' is an offer, and scoring it as it was would rank the last campaign's choices. "
-            f"Say which offer is meant, with --set {model.offer}=LEVEL, or let --best {model.offer} choose."
-        )
-    return offers, levels, fixed | parse_changes(model, as_list(versus), "--versus") if versus else None
 
 
 def _pipeline(model: Model, table: Table, options: OutcomeOptions, goal: int) -> tuple[str, int]:
@@ -192,47 +181,3 @@ def _reachable(model: Model, table: Table, needed: int, passed: int, unread: fro
 def _carried(table: Table, ids: list[str], names: list[str]) -> list[str]:
     unique = {table.column(name): name for name in table.split_names(names)}
     return [name for column, name in unique.items() if column not in map(table.column, ids)]
-
-
-@dataclass
-class _Totals:
-    rows: int = 0
-    losses: int = 0
-    sums: dict[str, float] = field(default_factory=dict)
-
-    def add(self, batches: Iterable[pa.RecordBatch], progress: str) -> Iterator[pa.RecordBatch]:
-        for batch in batches:
-            self.rows += len(batch)
-            for column in batch.schema:
-                if column.type == pa.float64() and (
-                    column.name.startswith("p_") or column.name in ("expected_profit", "gain")
-                ):
-                    values = as_numpy(batch.column(column.name))
-                    self.sums[column.name] = self.sums.get(column.name, 0.0) + values.sum()
-                    self.losses += int((values < 0).sum()) if column.name == "expected_profit" else 0
-            log.info(progress.format(self.rows))
-            yield batch
-
-
-def _close(scorer: Scorer, everyone: _Totals, listed: _Totals) -> None:
-    for note, count in scorer.notes.most_common():
-        average = "market's" if note.endswith(NO_RULE) else "training"
-        log.warning(
-            f"{note} in {count:,} of {scorer.rows:,} rows, scored at the {average} average; see the note column."
-        )
-    if scorer.suppression:
-        log.warning(f"--suppress matched {scorer.suppression.matched:,} rows, which are left out.")
-    names = {
-        f"p_{equation.stage}": f"to pass {equation.stage}"
-        for equation in scorer.forecast.model.equations[scorer.given :]
-    }
-    names |= {"expected_profit": "profit"} if scorer.forecast.amounts else {}
-    names |= {"gain": "gain over the baseline"} if scorer.baseline else {}
-    lines = [f"Listed {listed.rows:,} of {everyone.rows:,} rows."]
-    for name in (name for name in names if name in listed.sums and listed.rows):
-        at_random = everyone.sums[name] * listed.rows / everyone.rows
-        against = f", against {at_random:,.1f} on a random list" if listed.rows < everyone.rows else ""
-        lines.append(f"  Expected {names[name]}: {listed.sums[name]:,.1f}{against}")
-    if listed.losses and scorer.forecast.amounts:
-        lines.append(f"  {listed.losses:,} of the listed rows are expected to lose money.")
-    log.log(SUMMARY, "\n".join(lines))

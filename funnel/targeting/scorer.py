@@ -13,12 +13,12 @@ from funnel.stages.quadrature import Array
 from funnel.stages.threads import in_order
 from funnel.tables import sql
 from funnel.tables.arrays import as_arrow, as_numpy
-from funnel.tables.columns import level_sql
+from funnel.tables.columns import NO_RULE, level_sql
 from funnel.tables.table import ROW
 from funnel.tables.terms import match_sql
 from funnel.targeting import money
 from funnel.targeting.audience import Suppression
-from funnel.targeting.chances import Chances, passing_chances
+from funnel.targeting.chances import Chances
 from funnel.targeting.changes import Scenario
 from funnel.targeting.forecast import Forecast, Inputs
 from funnel.targeting.ranking import GROUP, SPEND
@@ -45,6 +45,7 @@ class Scorer:
     most: int | None = None  # rows on the list, where that is known in advance
     notes: Counter[str] = field(default_factory=Counter)
     rows: int = 0
+    unseen: int = 0  # rows with a value that the model has not seen
 
     @property
     def key(self) -> str:
@@ -88,8 +89,14 @@ class Scorer:
         scenarios = [*self.offers, *([self.baseline] if self.baseline else [])]
         draws = Chances(forecast.model, self.goal + 1, draws=True) if self.intervals else None
         computed = {"note": forecast.note_sql} | ({"match": self._match} if self._match else {})
+        forecast.chances.expect(table.size * len(scenarios))
+        summed = table.size > 1_000_000 and not (draws or self.reasons)
         stream = forecast.stream(
-            forecast.source(carried), scenarios, [*carried, *computed.values()], forecast.pieces if draws else None
+            forecast.source(carried),
+            scenarios,
+            [*carried, *computed.values()],
+            forecast.pieces if draws else None,
+            summed,
         )
 
         def chunks() -> Iterator[tuple[dict[str, pa.Array], list[Inputs], int | np.ndarray]]:
@@ -133,34 +140,32 @@ class Scorer:
         self.rows += len(notes)
         if notes.null_count < len(notes):
             for entry in notes.drop_null().value_counts().to_pylist():
-                self.notes.update(dict.fromkeys(entry["values"].split("; "), entry["counts"]))
+                self.notes.update(own := dict.fromkeys(entry["values"].split("; "), entry["counts"]))
+                self.unseen += entry["counts"] * any(not note.endswith(NO_RULE) for note in own)
 
-    def _outcome(self, inputs: Inputs, given: int | np.ndarray) -> tuple[Array, Array, Array, Array]:
-        """What the list is ranked by, the expected cost, the probabilities, and their logs before any is given."""
-        logs = self.forecast.chances.logs(self.forecast.indices(inputs))
-        passing = passing_chances(logs, given)
+    def _outcome(self, inputs: Inputs, given: int | np.ndarray) -> tuple[Array, Array, Array]:
+        """What the list is ranked by, the expected cost, and the probabilities."""
+        passing = self.forecast.chances.passing(self.forecast.indices(inputs), given)
         if not self.forecast.amounts:
-            return passing[self.goal], passing[self.goal], passing, logs
-        return *money.expected(self.forecast.amounts, inputs.amounts, passing, given), passing, logs
+            return passing[self.goal], passing[self.goal], passing
+        return *money.expected(self.forecast.amounts, inputs.amounts, passing, given), passing
 
     def _score(
         self, own: dict[str, pa.Array], inputs: list[Inputs], given: int | np.ndarray, draws: Chances | None
     ) -> pa.RecordBatch:
-        worth, spend, passing, logs = self._outcome(inputs[0], given)
+        worth, spend, passing = self._outcome(inputs[0], given)
         choice = np.zeros(len(worth), np.int64)
         for number, other in enumerate(inputs[1 : len(self.offers)], 1):
             rival = self._outcome(other, given)
             better = rival[0] > worth
-            worth, spend, passing, logs = (
-                np.where(better, new, old) for new, old in zip(rival, (worth, spend, passing, logs))
-            )
+            worth, spend, passing = (np.where(better, new, old) for new, old in zip(rival, (worth, spend, passing)))
             choice[better] = number
         baseline = self._outcome(inputs[-1], given)[0] if self.baseline else 0.0
         figures: dict[str, np.ndarray] = {"score": passing[self.goal]}
         if draws:
             ends = np.zeros((2, len(worth)))
             for rows, some, passed in self._contenders(inputs, choice, worth - baseline, given, 256):
-                chances = passing_chances(draws.logs(draws.indices(some.pieces, some.rows)), passed)[-1]
+                chances = draws.passing(draws.indices(some.pieces, some.rows), passed)[-1]
                 ends[:, rows] = np.quantile(chances, [0.025, 0.975], axis=0)
             figures["lower"], figures["upper"] = ends
         figures |= {f"p_{equation.stage}": chance for equation, chance in zip(self.forecast.model.equations, passing)}
@@ -177,7 +182,7 @@ class Scorer:
         if self.reasons:
             labels = np.zeros((self.reasons.count, len(worth)), np.int32)
             for rows, some, passed in self._contenders(inputs, choice, worth - baseline, given, 16_384):
-                labels[:, rows] = self.reasons.labels_of(some, logs[:, rows], passed)
+                labels[:, rows] = self.reasons.labels_of(some, passing[:, rows], passed)
             columns |= {name: as_arrow(one) for name, one in zip(self.reasons.columns, labels)}
         return pa.RecordBatch.from_pydict(columns | own)
 

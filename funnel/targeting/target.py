@@ -21,12 +21,12 @@ from funnel.tables.options import Assignments, Source, as_list
 from funnel.tables.sample import Spread
 from funnel.tables.sources import open_table
 from funnel.tables.table import Table
+from funnel.targeting.aim import stage_range
 from funnel.targeting.changes import Covariate, Scenario
 from funnel.targeting.forecast import Forecast, require_known
 from funnel.targeting.money import Amount, parse_amounts, stages_needed
 from funnel.targeting.optimum import Axis, Cell, best_cell
 from funnel.targeting.population import SEGMENT, WEIGHT, Population, estimate
-from funnel.targeting.score import stage_range
 
 _POINTS = 41
 

@@ -72,14 +72,14 @@ def test_into_replaces_only_when_asked_and_never_an_input(model, leads, crm, tmp
     funnel.score(model, leads, into="scores", database=tmp_path / "new.duckdb", top=10)
     for path in (crm, tmp_path / "new.duckdb"):
         with duckdb.connect(path) as connection:
-            assert connection.table("scores").pl().equals(funnel.score(model, leads, top=10))
+            assert connection.table("scores").pl()[:, :-3].equals(funnel.score(model, leads, top=10))
 
 
 def test_into_streams_while_it_reads_the_same_database(tmp_path):
     data = funnel.simulate(rows=300_000, into="big", database=tmp_path / "a.duckdb", true_model=tmp_path / "m.json")
     funnel.score(tmp_path / "m.json", tmp_path / "a.duckdb", table="big", into="scores", no_rank=True)
     with duckdb.connect(tmp_path / "a.duckdb") as connection:
-        assert connection.table("scores").pl().equals(funnel.score(tmp_path / "m.json", data, no_rank=True))
+        assert connection.table("scores").pl()[:, :-3].equals(funnel.score(tmp_path / "m.json", data, no_rank=True))
 
 
 def test_files_appear_whole_and_inputs_stay(model, leads, tmp_path):

@@ -150,5 +150,5 @@ def simplex(
         if basis[at] >= 0:
             taken[basis[at]] = level[at]
     for row in held:
-        duals[row] = min(max(duals[row], 0.0), prize[row])
+        duals[row] = np.minimum(np.maximum(duals[row], 0.0), prize[row])
     return pivots + 1

@@ -64,7 +64,7 @@ def of_number(column: Number, values: Array, passed: np.ndarray, weight: Array) 
     name, gaps, known = column.name, column.fill is not None, ~np.isnan(values)
     distinct, position = np.unique(values[known], return_inverse=True)
     sides = np.bincount(2 * position + passed[known], weight[known], 2 * len(distinct)).reshape(-1, 2)
-    spans = itertools.pairwise(range(len(distinct))) if len(distinct) <= _ALL_CUTS else _cut_spans(sides)
+    spans = itertools.pairwise(range(len(distinct))) if len(distinct) <= _ALL_CUTS else _cut_spans(sides.astype(float))
     cuts = sorted({_roundest(float(distinct[low]), float(distinct[high])) for low, high in spans})
     ends: list[float | None] = [None, *cuts, None]
 
@@ -111,7 +111,7 @@ def _cut_spans(sides: Array) -> list[tuple[int, int]]:
             places = places[max(best * stride - 1999, 0) : best * stride + 2000]
         return 0.0, start, (start, start)
 
-    edges, spans, steps = [0, len(sides)], [], {(0, len(sides)): step(0, len(sides))}
+    edges, spans, steps = [0, len(sides)], list[tuple[int, int]](), {(0, len(sides)): step(0, len(sides))}
     while len(spans) < _CUTS - 3:
         start, stop = max(steps, key=steps.__getitem__)
         gain, edge, span = steps.pop((start, stop))

@@ -16,7 +16,7 @@ _TUNING_ANSWERS = 7_000
 _TUNING_ROWS = 15_000  # of each outcome
 _CUSTOMER_FOLDS = 10  # so many, since a rule from fewer answers matches less often
 _POPULATION_FOLDS = 4
-_SECONDS = 10.0
+_SECONDS = 8.0
 _LAD_PATTERNS = 20  # of a population, whose every stray pass could otherwise get a pattern
 
 Fitted = tuple[Learnt, list[Learnt]]  # on all answers, and without each fold

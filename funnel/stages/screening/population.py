@@ -28,7 +28,7 @@ class Population:
     def __init__(self, answers: Answers, most: int) -> None:
         self.space, self.most = answers.space, most
         group = distinct_rows(np.vstack([answers.passed, answers.bins]))
-        weight, first = np.bincount(group, balanced(answers)), np.zeros(group.max(initial=-1) + 1, int)
+        weight, first = np.bincount(group, balanced(answers)).astype(float), np.zeros(group.max(initial=-1) + 1, int)
         first[group] = np.arange(len(group))
         failures, bins = int((~answers.passed[first]).sum()), answers.bins.take(first, 1)
         self.charge, self.prize = weight[:failures], weight[failures:]

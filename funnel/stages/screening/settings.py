@@ -49,7 +49,8 @@ class Settings:
             if (word := str(given["negate"]).lower()) not in cells.YES + cells.NO:
                 raise OptionError(f"negate= takes true or false, not '{word}'.")
             given["negate"] = word in cells.YES
-        return cls(**given | {"order": _orders(given.get("order"))}, seed=seed)
+        given["order"] = _orders(given.get("order"))
+        return cls(**given, seed=seed)
 
     @property
     def most(self) -> int:

@@ -79,7 +79,7 @@ def _stored(learnt: Learnt, reading: Reading, account: Account, number: int) -> 
     book = Rulebook(account.by, number, len(used), tuple(reading.keys), own) if account.by else None
     aspects = tuple(reading.everyone.space.aspects[one].test for one in used)
     average = account.rates["training"][0]
-    return Match(aspects, _market(own), learnt.link, account.b1, account.b2, average, book and book.key), book
+    return Match(aspects, _market(own), learnt.link, account.b1, account.b2, average, book.key if book else None), book
 
 
 def _market(own: Sequence[Rule]) -> Rule:
@@ -107,8 +107,8 @@ def _cautions(account: Account, rows: int) -> list[str]:
         cautions.append(f"{account.stage}: on held-out rows, matches do not clearly pass more often than the rest.")
     if account.learner == "lad" and not account.by and share * b1 < 0.5 * rate:
         cautions.append(
-            f"{account.stage}: LAD's patterns may match no failure, and hold only {share * b1 / rate:.0%} of the passes "
-            "on held-out rows. --learner docmp allows for noise."
+            f"{account.stage}: LAD's patterns may match no failure, and hold only {share * b1 / rate:.0%} of the "
+            "passes on held-out rows. --learner docmp allows for noise."
         )
     return cautions
 

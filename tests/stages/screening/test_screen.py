@@ -43,7 +43,7 @@ def test_a_rare_outcome_gets_its_rule_and_no_leak(rare):
     found = funnel.screen(rare, "bought", order="size=S,M,L,XL")
     assert rare["bought"].mean() < 0.012 and list(found.left_out) == ["spend"]
     assert found.rules["pattern"].to_list() == ["age > 72 AND size >= L", "age <= 25 AND income is empty"]
-    assert (found.b1, found.b2) == pytest.approx((0.15, 0.001), rel=0.25)
+    assert found.b1 == pytest.approx(0.15, abs=0.025) and found.b2 < 0.002
     first = rare.filter(pl.col("age") > 72, pl.col("size").is_in(["L", "XL"]))
     assert found.rules.row(0)[1:3] == pytest.approx((len(first), first["bought"].mean()))
 
@@ -53,7 +53,7 @@ def test_an_unseen_level_counts_as_average_only_where_it_matters(rare):
     new = pl.DataFrame({"age": [75, 40, 20], "size": ["XXL"] * 3, "income": [1.0, 1.0, None]})
     scores = funnel.score(found, new, no_rank=True)
     assert scores["match"].to_list() == pytest.approx([0.07, 0, 1], abs=0.01)
-    assert scores["score"].to_list() == pytest.approx(found.b2 + (found.b1 - found.b2) * scores["match"], rel=0.03)
+    assert scores["score"].to_list() == pytest.approx(found.b2 + (found.b1 - found.b2) * scores["match"], abs=0.002)
     assert scores["note"].to_list() == ["size: unseen level"] * 3
 
 

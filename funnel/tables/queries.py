@@ -1,0 +1,68 @@
+"""A user's own SELECT: its text, its parameters, and the tables that it reads."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from funnel.errors import DataError, OptionError, listed, refuse
+from funnel.tables import database, sql
+from funnel.tables.database import reported
+from funnel.tables.options import Assignments, Source, as_list
+from funnel.tables.table import Table
+
+
+def read_query(options: Source) -> tuple[str | None, dict[str, Any]]:
+    if sum(options.get(name) is not None for name in ("table", "query", "sql")) > 1:
+        raise OptionError("Give only one of --table, --query and --sql.")
+    query = options.get("query")
+    if (path := options.get("sql")) is not None:
+        try:
+            query = Path(path).read_text(encoding="utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise DataError(f"Could not read --sql {path}: {error}") from error
+    if query is None:
+        refuse("needs --query or --sql", param=options.get("param") or None)
+        return None, {}
+    with reported("parse the query"), database.scratch() as connection:
+        statements = connection.extract_statements(query)
+    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        raise OptionError("--query and --sql take exactly one SELECT statement.")
+    return statements[0].query, _parameters(options.get("param"), set(statements[0].named_parameters))
+
+
+def _parameters(given: Assignments, wanted: set[str]) -> dict[str, Any]:
+    """Values from the command line are text, which DuckDB reads as it would a quoted literal."""
+    if not isinstance(given, Mapping):
+        pairs = [str(one).partition("=") for one in as_list(given)]
+        given = {name.strip().lstrip("$"): value for name, equals, value in pairs if equals}
+        if len(given) < len(pairs):
+            raise OptionError("--param takes NAME=VALUE, once for each name, as in --param since=2026-01-01.")
+    values, wanted = {name.lower(): value for name, value in given.items()}, set(map(str.lower, wanted))
+    if lacking := sorted(wanted - set(values)):
+        raise OptionError(
+            f"The query needs a value for {listed(f'${name}' for name in lacking)}. Add --param {lacking[0]}=VALUE."
+        )
+    if unused := sorted(set(values) - wanted):
+        raise OptionError(f"--param {unused[0]} is not used: the query has no ${unused[0]}.")
+    return values
+
+
+def named_tables(table: Table, query: str) -> set[str]:
+    tree = table.rows(f"SELECT json_serialize_sql({sql.text(query)})")[0][0]
+    return {json.loads(name) for name in re.findall(r'"table_name":("(?:[^"\\]|\\.)*")', tree)}
+
+
+def tables_behind(table: Table, query: str) -> frozenset[str]:
+    """The tables and views that a query reads, be it through views."""
+    definitions = dict(table.rows("SELECT lower(view_name), sql FROM duckdb_views() WHERE NOT internal"))
+    found: set[str] = set()
+    pending = [query]
+    while pending:
+        new = {name.casefold() for name in named_tables(table, pending.pop())} - found
+        found |= new
+        pending += [definitions[name].partition(" AS ")[2] for name in new if definitions.get(name)]
+    return frozenset(found)

@@ -1,0 +1,1 @@
+"""Scores as SQL that other engines run."""
