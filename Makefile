@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint wheel
+.PHONY: demo test test-engines lint wheel
 
 demo: .venv/installed
 	$(BIN)/funnel demo
 
 test: .venv/installed-test
 	$(BIN)/pytest -q -n 2
+
+# Needs PostgreSQL's server programs and Java 17. The servers it starts are thrown away.
+test-engines: .venv/installed-engines
+	$(BIN)/pytest -q -m engines
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """Whole processes on large tables: three dependent stages and 8 covariates.
 
-    python benchmarks/batch.py [score] [huge] [fit] [PYTHON]
+    python benchmarks/batch.py [score] [limited] [huge] [fit] [PYTHON]
 
 PYTHON has openecon, if this interpreter doesn't. The tables take about 8 GB in the temporary folder.
 """
@@ -68,6 +68,21 @@ def huge():
     report("  --top 100000", str(measured("score", model, path, "--top", 100_000, "-o", out)), "1 GB")
 
 
+def limited():
+    scores, text = folder / "scores.duckdb", folder / "rows.csv"
+    duckdb.sql(f"COPY (FROM '{rows}') TO '{text}'")
+    jobs = {
+        "score and rank": ["score", model, rows, "-o", out],
+        "  from CSV": ["score", model, text, "-o", folder / "other.parquet", "--given", "y1"],
+        "  into a table": ["score", model, rows, "--into", "scores", "--database", scores],
+        "overlap": ["overlap", out, folder / "other.parquet"],
+        "evaluate": ["evaluate", model, rows],
+        "fit --method ml": ["fit", rows, *(word for stage in STAGES for word in ("--stage", stage)), "--method", "ml"],
+    }
+    for name, words in jobs.items():
+        report(f"{name}, 10,000,000 rows within 600MB", str(measured(*words, "--memory-limit", "600MB")), "0.6 GB")
+
+
 def fit():
     stages = [word for stage in STAGES for word in ("--stage", stage)]
     report("fit --method ml, 10,000,000 rows", str(measured("fit", rows, *stages, "--method", "ml")), "20 s, 2 GB")
@@ -88,6 +103,6 @@ with tempfile.TemporaryDirectory() as name:
     funnel.fit(data.head(100_000), STAGES, method="ml", id="id", output=model)
     duckdb.sql(f"COPY data TO '{rows}'")
     del data
-    for part in (score, huge, fit):
-        if part.__name__ in sys.argv or not {"score", "huge", "fit"} & set(sys.argv):
+    for part in (score, limited, huge, fit):
+        if part.__name__ in sys.argv or not {"score", "limited", "huge", "fit"} & set(sys.argv):
             part()

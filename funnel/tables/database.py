@@ -105,7 +105,7 @@ def reported(doing: str) -> Iterator[None]:
     except (duckdb.Error, OSError) as error:
         cause = re.split(r"\n\s*\n?LINE \d+:", str(error))[0].strip()
         if isinstance(error, duckdb.OutOfMemoryException):
-            cause = f"{cause.splitlines()[0]} Give a higher --memory-limit, or fewer --threads."
+            cause = f"{cause.splitlines()[0]}. Give a higher --memory-limit, or fewer --threads."
         raise DataError(f"Could not {doing}: {cause[:600]}") from error
 
 

@@ -130,7 +130,8 @@ class Sampler:
                 self._rescue()
             self._learn(self.run(8, 2))
             if number:
-                pilot = self.history.take(slice(-(32 if self.design.rows > _LARGE_TABLE else 64), None))
+                size = 16 if self.design.rows > 10 * _LARGE_TABLE else 32 if self.design.rows > _LARGE_TABLE else 64
+                pilot = self.history.take(slice(-size, None))
                 low, high = np.quantile(self.log_weights(pilot), [0.16, 0.84])
                 earlier, misfit = misfit, float(high - low) / 2
                 # A small model's rounds cost little, and on a large table a close fit spares all weighing.

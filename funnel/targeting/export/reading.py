@@ -91,7 +91,7 @@ def customers_match(match: Match, book: Rulebook, place: str, aspects: Sequence[
     """As `rules.listed_sql`, but by a join, and once for each customer and profile. Place 0 is the market's."""
     words, name = range(rules.word_count(len(aspects))), f"funnel_rules_{book.number}"
     low, high = (
-        [layers.let(one) for one in rules.profile_words(aspects, unknown)] for unknown in (0, match.link == "any")
+        [layers.let(one) for one in rules.profile_words(aspects, unknown)] for unknown in (0, int(match.link == "any"))
     )
     owner = layers.let(f"coalesce({place}, 0)")
     keys = list(dict.fromkeys([owner, *low, *high]))
