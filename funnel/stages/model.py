@@ -225,6 +225,11 @@ class Screen(Model, frozen=True, dict=True, kw_only=True):
         """aspect, and the share of customers who need it in every pattern."""
         return self.screens[0].needs()
 
+    @property
+    def parameters(self) -> "pl.DataFrame":
+        """The market's, under hierarchical Bayes: parameter, estimate, std_error, effective_draws."""
+        return self.screens[0].market()
+
     def sections(self) -> list[Section]:
         return [*self.screens[0].sections(), *self._remarks()]
 

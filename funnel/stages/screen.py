@@ -6,12 +6,14 @@ from typing import Any, Unpack
 import numpy as np
 from scipy.special import ndtri
 
-from funnel.errors import OptionError, log, raise_together
+from funnel.errors import OptionError, log, raise_together, refuse
 from funnel.stages.estimates import Summary
 from funnel.stages.model import Screen
+from funnel.stages.screening.contest import Contest, contest, entrants
 from funnel.stages.screening.settings import Settings
 from funnel.stages.screening.term import Screened, learn
 from funnel.stages.threads import single_blas
+from funnel.tables import typed
 from funnel.tables.files import check_target
 from funnel.tables.formula import Factor, Formula, ScreenCall
 from funnel.tables.options import Assignments, Names, ScreenOptions, Source, as_list, checked_seed, part, split_options
@@ -28,34 +30,49 @@ def screen(
     *,
     features: Names = None,
     by: str | None = None,
-    learner: str | None = None,
+    learner: Names = None,
+    compare: bool = False,
+    holdout: str | None = None,
     max_size: int | None = None,
     max_patterns: int | None = None,
     complexity: float | None = None,
     market: float | None = None,
     negate: bool | None = None,
     order: Assignments = None,
+    q: float | None = None,
     time_limit: float | None = None,
     seed: int = 0,
     output: str | Path | None = None,
     **options: Unpack[ScreenOptions],
-) -> Screen:
+) -> "Screen | Contest":
     """Learn which profiles pass: one rule for the population or, with `by`, one for each customer.
 
-    Without `features`, every usable column is one. The other options are those of `funnel screen`.
+    Without `features`, every usable column is one. With `compare`, the result is a contest of the learners in
+    `learner`, or of all. The other options are those of `funnel screen`.
     """
     if not isinstance(outcome, str):
         raise OptionError("Name the column that says who passed, as in --outcome considered.")
-    chosen = {"by": by, "learner": learner, "max_size": max_size, "max_patterns": max_patterns, "market": market}
+    chosen = {"by": by, "q": q, "max_size": max_size, "max_patterns": max_patterns, "market": market}
     chosen |= {"complexity": complexity, "negate": negate, "order": order, "time_limit": time_limit}  # type: ignore[dict-item]
-    Settings.of(chosen, checked_seed(seed))
+    names, seed = [one.strip() for name in as_list(learner) for one in str(name).split(",")], checked_seed(seed)
+    if compare:
+        refuse("cannot go with --compare, which keeps no rules", output=output)
+        rivals = entrants(names, chosen, seed)
+    else:
+        refuse("needs --compare", holdout=holdout)
+        if len(names) > 1:
+            raise OptionError("Give one --learner, or add --compare.")
+        Settings.of(chosen := chosen | {"learner": next(iter(names), None)}, seed)
     with open_table(data, **part(options, Source, ScreenOptions)) as table, single_blas():
         if output is not None:
             check_target(Path(output), table.files)
         named = tuple(Factor(name, "column", Value(name)) for name in table.split_names(as_list(features)))
-        formula = Formula(outcome, "1", ScreenCall("screen", named, not named, (), chosen))
+        removed = tuple(typed.mentioned(table.columns, holdout, "--holdout")) if holdout else ()
+        formula = Formula(outcome, "1", ScreenCall("screen", named, not named, removed, chosen))
         training = prepare(table, split_options([formula], {**options})[1])
         raise_together(training.problems)
+        if compare:
+            return contest(training, rivals, holdout)
         found = _as_model(training, learn(training, training.screenings[0], seed), seed)
     for notice in (*found.notices, *found.cautions):
         log.warning(notice)
@@ -85,6 +102,7 @@ def _as_model(training: Training, found: Screened, seed: int) -> Screen:
         point=point,
         summary=Summary.of(np.array(point)),
         tallies=training.outcomes.tallies(),
+        diagnostics=found.account.figures,
         cautions=tuple(found.cautions),
         notices=tuple(training.all_notices()),
         left_out=training.left_out,

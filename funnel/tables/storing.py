@@ -33,11 +33,12 @@ class Storing:
                 f"The table {self.name} exists. Add --replace to replace it{', or --append' * bool(self.stamps)}."
             )
         rows = f"SELECT {', '.join(['*', *filter(None, [sql.aliased(self.stamps)])])} FROM {view}"
-        written = removed = 0
+        written, removed, stream = 0, 0, Stream(None)
         writer.execute("BEGIN")
         for number, batch in enumerate(batches):
-            writer.register(view, Stream(batch))
+            stream.frame = batch
             if not number:
+                writer.register(view, stream)  # once, or the transaction would hold on to every batch
                 if clashes := [name for name in batch.schema.names if fold(name) in self.stamps]:
                     raise OptionError(
                         f"The column '{clashes[0]}' has the name of one that --into adds. Rename it with --query."

@@ -45,6 +45,7 @@ class Account(Struct, frozen=True, forbid_unknown_fields=True):
     rates: dict[str, tuple[float, float, float]]  # in training and held out: the share that match, b1 and b2
     must_haves: dict[str, float]  # the share of customers who need the aspect in every pattern
     figures: dict[str, float]
+    parameters: tuple[tuple[str, float, float, float], ...] = ()
 
     @property
     def b1(self) -> float:
@@ -80,6 +81,15 @@ class Account(Struct, frozen=True, forbid_unknown_fields=True):
             self._frame(rows, rows=float, passed=float, objective=float, gap=float, rule=str), "rows", "passed"
         )
 
+    def market(self) -> "pl.DataFrame":
+        import polars as pl
+
+        return pl.DataFrame(
+            self.parameters,
+            {"parameter": str, "estimate": float, "std_error": float, "effective_draws": float},
+            orient="row",
+        )
+
     def needs(self) -> "pl.DataFrame":
         import polars as pl
 
@@ -99,9 +109,14 @@ class Account(Struct, frozen=True, forbid_unknown_fields=True):
         lines.append(f"On held-out rows, {self.b1:.1%} of matches pass (b1), and {self.b2:.1%} of the rest (b2).")
         if self.gap == 0:
             lines.append(f"Proven optimal at a complexity of {self.figures['complexity']:.3g}.")
-        elif "complexity" in self.figures:
+        elif self.gap:
             lines.append(
                 f"Not proven optimal at a complexity of {self.figures['complexity']:.3g}: the gap is {self.gap:.2%}."
+            )
+        if "r_hat" in self.figures:
+            lines.append(
+                f"The chain's {self.figures['draws']:,.0f} draws count as at least {self.figures['effective_draws']:,.0f} "
+                f"for each of the market's parameters, and R-hat is at most {self.figures['r_hat']:.2f}."
             )
         figures = {"learner": self.learner, "b1": self.b1, "b2": self.b2, "objective": self.objective, "gap": self.gap}
         more = (f"And {len(sentences) - _SHOWN:,} more; --format csv lists all patterns.",) * (len(sentences) > _SHOWN)
@@ -129,6 +144,7 @@ class Account(Struct, frozen=True, forbid_unknown_fields=True):
                 shown=sentences.drop("objective", "gap").head(_SHOWN * bool(self.by)),
             ),
             Section(f"{prefix}rates", "Pass rates", rates),
+            Section(f"{prefix}parameters", frame=(market := self.market()), shown=market.clear()),
         ]
 
 

@@ -44,6 +44,24 @@ class Answers:
         held = self.lot % folds == fold
         return self.take(~held), self.take(held)
 
+    def some_customers(self, rows: int) -> "Answers":
+        """Evenly spaced ones, with about so many rows."""
+        stride = -(-len(self) // rows)
+        some = self.take(self.customer % stride == 0)
+        return replace(some, customer=some.customer // stride, customers=-(-self.customers // stride))
+
+    def thinned(self, most: int) -> "Answers":
+        """Up to so many evenly spaced rows of each outcome, weighted to stand for all."""
+        sides = [np.flatnonzero(self.passed == side) for side in (False, True)]
+        strides = np.array([max(1, -(-len(rows) // most)) for rows in sides])
+        some = self.take(np.sort(np.concatenate([rows[::stride] for rows, stride in zip(sides, strides)])))
+        return replace(some, weight=some.weight * strides[some.passed.astype(int)])
+
+    @cached_property
+    def levels(self) -> np.ndarray:
+        """(features, rows): each row's levels, numbered through all features."""
+        return np.asarray(self.bins + (self.space.first_level[:-1] - self.space.first_level[0])[:, None])
+
     def per_customer(self, values: np.ndarray) -> Array:
         return np.bincount(self.customer, self.weight * values, self.customers).astype(float)
 
@@ -64,6 +82,10 @@ class Answers:
         for bins in self.bins if lacking.any() else ():
             expected += (np.bincount(bins, self.passed - expected) / (np.bincount(bins) + 10))[bins]
         return np.asarray((passes[self.profile] + lacking * expected.clip(0, 1)) / (seen[self.profile] + lacking))
+
+    def costs(self, pull: float) -> tuple[Array, Array]:
+        """A match costs 1 - y + γM (1 - M), and no match y + γM M."""
+        return self.weight * (~self.passed + pull * (1 - self.market)), self.weight * (self.passed + pull * self.market)
 
     def matches(self, rules: Sequence[Rule], link: Link = "any", rows: np.ndarray | None = None) -> Array:
         """Each row under its customer's rule, as the SQL of `tables.rules` gives it."""
@@ -126,6 +148,8 @@ class Learnt:
     rules: list[Rule]  # one for each customer
     link: Link = "any"
     readable: list[Rule] | None = None  # of one vote each, where `rules` have many
+    held_out: Array | None = None  # each row's match, had it not been learnt from
+    parameters: Sequence[tuple[str, float, float, float]] = ()  # the market's: name, mean, deviation, effective draws
     objectives: Array | None = None
     bounds: Array | None = None  # under each customer's objective; equal to it once the rule is proven best
     figures: dict[str, float] = field(default_factory=dict)

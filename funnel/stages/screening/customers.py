@@ -11,7 +11,7 @@ from funnel.stages.screening.answers import Answers, Learnt
 from funnel.stages.screening.bits import compiled, lowest, packed, total, totals
 from funnel.stages.screening.settings import Settings
 from funnel.stages.threads import in_order
-from funnel.tables.rules import Rule, any_of
+from funnel.tables.rules import Clause, Link, Rule, Vote, any_of
 
 Outcome = TypeVar("Outcome")
 _FOLD_WORK = 2e6
@@ -23,9 +23,13 @@ def each_customer(customers: Sequence[int], work: Callable[[int], Outcome]) -> l
     return [one for done in in_order(lambda chunk: [work(one) for one in chunk], chunks) for one in done]
 
 
-def plain_rule(passed: np.ndarray) -> Rule | None:
+def plain_rule(passed: np.ndarray, link: Link = "any") -> Rule | None:
     """The rule of a customer who passes nothing, or everything."""
-    return any_of([]) if not passed.any() else any_of([()]) if passed.all() else None
+    if passed.any() and not passed.all():
+        return None
+    if link == "any":
+        return any_of([()] * bool(passed.any()))
+    return (Vote(1.0, (Clause((), 0, 30.0 if passed.any() else -30.0),)),)
 
 
 class Patterns:
@@ -44,8 +48,7 @@ class Patterns:
 
     def of(self, rows: slice, net: Array, floor: float) -> tuple[np.ndarray, np.ndarray]:
         """The masks and conditions of the patterns whose rows' `net` values add up to over `floor`, best rank first."""
-        space, bins = self.space, self.answers.bins[:, rows]
-        holds = np.take_along_axis(space.condition_table, bins[space.condition_owner], 1)
+        space, holds = self.space, self.space.conditions_met(self.answers.bins[:, rows])
         ends, room = space.starts[space.condition_owner + 1], 2048
         while True:
             masks, conditions, rank = _list(packed(holds), ends, space.sizes, self.rank, space.size, net, floor, room)
@@ -117,12 +120,11 @@ def _list(
 
 
 class Docmp:
-    """A match costs 1 - y + γM (1 - M) each time, and no match y + γM M."""
+    """As printed, a row's charge is paid for each pattern that matches it."""
 
     def __init__(self, answers: Answers, settings: Settings) -> None:
         self.answers, self.patterns, self.most = answers, Patterns(answers), settings.most
-        self.charge = answers.weight * (~answers.passed + settings.pull * (1 - answers.market))
-        self.prize = answers.weight * (answers.passed + settings.pull * answers.market)
+        self.charge, self.prize = answers.costs(settings.pull)
 
     def _solve(self, customer: int, complexities: Sequence[float], work: float) -> list[tuple[Rule, cover.Cover]]:
         rows, space = self.answers.rows_of(customer), self.answers.space
@@ -151,7 +153,12 @@ class Docmp:
             work -= sum(one.work for _, one in solved)
             unproven = [number for number, (_, one) in found.items() if one.bound < one.objective]
         objectives, bounds = np.array([(one.objective, one.bound) for _, one in found.values()]).T
-        return Learnt([rule for rule, _ in found.values()], objectives=objectives, bounds=bounds)
+        return Learnt(
+            [rule for rule, _ in found.values()],
+            objectives=objectives,
+            bounds=bounds,
+            figures={"complexity": complexity},
+        )
 
 
 def lad(answers: Answers, settings: Settings) -> Learnt:

@@ -47,6 +47,8 @@ def _parts(space: Space, vote: Vote, additive: bool, bins: np.ndarray) -> list[t
     """Each pattern's text, size and matches. An additive rule reads as one pattern."""
     if not additive:
         return [(_words(space, one), one.least, space.matches(one.aspects, bins, one.least)) for one in vote.clauses]
+    if not any(one.aspects for one in vote.clauses):
+        return [("always", 0, np.ones(bins.shape[1], bool))] * (vote.clauses[0].weight > 0)
     parts = sorted(vote.clauses, key=lambda one: (bool(one.aspects), -abs(one.weight)))
     text = " ".join(f"{one.weight:+.2f}" + f" [{_words(space, one)}]" * bool(one.aspects) for one in parts)
     worth = sum((one.weight * space.matches(one.aspects, bins) for one in parts), np.zeros(bins.shape[1]))

@@ -101,7 +101,7 @@ def _telling(training: Training, screening: Screening, source: str) -> list[str]
 def _features(training: Training, screening: Screening, keys: Sequence[str], settings: Settings) -> list[Feature]:
     categories = [key[2:] for key in keys if key.startswith("c:")]
     orders = {find(name, categories, "category among the features called"): own for name, own in settings.order.items()}
-    negate = not settings.by if settings.negate is None else settings.negate
+    negate = not settings.by or settings.learner == "tree" if settings.negate is None else settings.negate
     sample, features = screening.sample, []
     rows = sample.reached(screening.stage)
     passed = sample.progress[rows] > 2 * screening.stage + 1
@@ -123,10 +123,14 @@ def _space(features: Sequence[Feature], settings: Settings, rows: int) -> Space:
 
     def load(space: Space) -> float:
         """As a share of the most that is searched."""
+        if settings.learner == "tree":  # it lists no patterns
+            return 0 if math.isfinite(space.count) else math.inf
         if settings.by:
             return space.count * -(-rows // 64) / limits.CUSTOMER_PATTERNS
         return max(space.count / limits.PATTERNS, pricing.effort(space, rows) / 4e10, pricing.cells(space) / 8e6)
 
+    if not settings.has_patterns:
+        return Space(features, 1)
     size = min(settings.max_size or (4 if settings.by else 3), sum(len(one.aspects) for one in features) or 1)
     space = Space(features, size)
     while settings.max_size is None and space.size > 1 and load(space) > 0.1:

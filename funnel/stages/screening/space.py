@@ -72,6 +72,10 @@ class Space:
         """How hard each condition is to read, which settles ties. The last is for the padding."""
         return np.array([*(sum(1 + 0.1 * self.aspects[one].negated for one in own) for own in self.conditions), 0])
 
+    def conditions_met(self, bins: np.ndarray) -> np.ndarray:
+        """(conditions, rows)."""
+        return np.take_along_axis(self.condition_table, bins[self.condition_owner], 1)
+
     def pattern(self, conditions: Iterable[int]) -> tuple[int, ...]:
         """The aspects of some conditions. Searches pad their lists of conditions with -1."""
         return tuple(aspect for one in conditions if one >= 0 for aspect in self.conditions[one])

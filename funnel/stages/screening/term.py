@@ -41,8 +41,9 @@ def learn(training: Training, screening: Screening, seed: int) -> Screened:
     log.info("Learning the rules for %s", stage)
     reading = read(training, screening, settings)
     answers, everyone = reading.everyone.take(reading.rows), reading.everyone
-    whole, folds = learners.learn(answers, settings)
-    held = learners.held_out(answers, folds)
+    whole = learners.learn(answers, settings)
+    held = whole.held_out
+    assert held is not None
     rates = {
         "training": describe.pass_rates(answers, answers.matches(whole.rules, whole.link)),
         "held out": describe.pass_rates(answers, held),
@@ -55,7 +56,8 @@ def learn(training: Training, screening: Screening, seed: int) -> Screened:
         tuple(describe.customers(answers, whole, reading.labels or [""])),
         rates,
         describe.must_haves(answers.space, whole) if settings.by else {},
-        {"max_size": answers.space.size} | whole.figures,
+        ({"max_size": answers.space.size} if settings.has_patterns else {}) | whole.figures,
+        tuple(whole.parameters),
     )
     matches, others = np.full(len(everyone), rates["held out"][0]), everyone.customer >= 0
     others[reading.rows] = False
@@ -63,7 +65,13 @@ def learn(training: Training, screening: Screening, seed: int) -> Screened:
     match, book = _stored(
         whole, reading, account, len([one for one in training.screenings if one.stage < screening.stage])
     )
-    return Screened(account, match, book, matches, [*whole.cautions, *_cautions(account, len(answers))])
+    return Screened(
+        account,
+        match,
+        book,
+        matches,
+        [*(f"{stage}: {one}" for one in whole.cautions), *_cautions(account, len(answers))],
+    )
 
 
 def _stored(learnt: Learnt, reading: Reading, account: Account, number: int) -> tuple[Match, Rulebook | None]:

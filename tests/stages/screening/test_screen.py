@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import funnel
-from funnel.targeting.hits import hit_figures
+from funnel.stages.screening.accuracy import hit_figures
 
 FEATURES = ["f1", "f2", "f3", "f4"]
 STAGES = ["considered ~ screen(f1, f2, f3, f4, by=customer) + age", "applied ~ discount", "bought ~ age"]

@@ -1,0 +1,109 @@
+"""Hierarchical Bayes for subset rules: a profile matches if `least` of its levels are acceptable (Theme 3)."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import betaincinv
+
+from funnel.stages.quadrature import Array
+from funnel.stages.screening import hierarchy
+from funnel.stages.screening.answers import Answers, Learnt
+from funnel.stages.screening.bits import compiled
+from funnel.stages.screening.settings import Settings
+from funnel.stages.screening.space import Space
+from funnel.tables.rules import Clause
+
+_PRIOR = 6.0  # both parameters of each level's Beta prior
+
+
+def subset_clauses(space: Space, acceptable: np.ndarray, least: int) -> tuple[Clause, ...]:
+    """Without the features whose levels are all acceptable, since every profile has one of them."""
+    whole = np.logical_and.reduceat(acceptable, space.first_level[:-1] - space.first_level[0])
+    telling, least = acceptable & ~np.repeat(whole, space.widths), max(0, least - int(whole.sum()))
+    levels = (space.first_level[0] + np.flatnonzero(telling)).tolist()
+    if least > len({space.owner[one] for one in levels}):
+        return ()
+    if least == 1:
+        return tuple(Clause((one,), 1) for one in levels)
+    return (Clause(tuple(levels) if least else (), least),)
+
+
+class _Chain:
+    def __init__(self, answers: Answers, least: int, random: np.random.Generator) -> None:
+        self.answers, self.least, self.random, space = answers, least, random, answers.space
+        self.noise, self.draws = hierarchy.Noise(answers, random), list[tuple[np.ndarray, Array]]()
+        self.names = ["b2", "b1", *(f"acceptable: {one.label}" for one in space.aspects[space.first_level[0] :])]
+        start = betaincinv(least, len(space.features) - least + 1, answers.passed.mean().clip(0.05, 0.95))
+        self.shares = np.full(space.widths.sum(), start)
+        self.acceptable = random.random((answers.customers, len(self.shares))) < start
+
+    def sweep(self, warming: bool) -> tuple[Array, Array, Array]:
+        answers, hurdles = self.answers, self.random.logistic(np.log(1 / self.shares - 1), 1, self.acceptable.shape)
+        matches = gibbs(
+            answers.bins, answers.starts, answers.space.widths, self.acceptable, self.least, self.noise.gains(), hurdles
+        )
+        count = self.acceptable.sum(0)
+        self.shares = self.random.beta(_PRIOR + count, _PRIOR + answers.customers - count)
+        likelihood = self.noise.update(matches)
+        return np.append(self.noise.rates, self.shares), matches, likelihood
+
+    def keep(self) -> None:
+        self.draws.append((self.acceptable.copy(), self.acceptable @ np.log(self.shares / (1 - self.shares))))
+
+
+@compiled
+def gibbs(
+    bins: np.ndarray,
+    starts: np.ndarray,
+    widths: np.ndarray,
+    acceptable: np.ndarray,
+    least: int,
+    gains: Array,
+    hurdles: Array,
+) -> np.ndarray:
+    """A level is acceptable if what that adds to the log-likelihood clears its hurdle, a logistic draw."""
+    held, worth = np.zeros(len(gains), np.int64), np.empty(acceptable.shape[1])
+    for customer in range(len(acceptable)):
+        own, rows = acceptable[customer], range(starts[customer], starts[customer + 1])
+        for drawing in (False, True):
+            first = 0
+            for feature in range(len(widths)):
+                if drawing:  # a row has one level of a feature, so its levels can be drawn together
+                    for level in range(first, first + widths[feature]):
+                        worth[level] = 0
+                    for row in rows:
+                        held[row] -= own[first + bins[feature, row]]
+                        worth[first + bins[feature, row]] += gains[row] * (held[row] == least - 1)
+                    for level in range(first, first + widths[feature]):
+                        own[level] = worth[level] > hurdles[customer, level]
+                for row in rows:
+                    held[row] += own[first + bins[feature, row]]
+                first += widths[feature]
+    return held >= least
+
+
+def _best_size(answers: Answers, random: np.random.Generator) -> int:
+    """By short chains on some of the customers, and their likelihood with each answer held out."""
+    some, scores = answers.some_customers(3_000), []
+    for least in range(1, len(answers.space.features) + 1):
+        chain = _Chain(some, least, random)
+        inverse = [1 / chain.sweep(False)[2].clip(1e-3) for _ in range(300)][100:]
+        scores.append(-some.weight @ np.log(np.mean(inverse, 0)))
+    return 1 + int(np.argmax(scores))
+
+
+def learn(answers: Answers, settings: Settings) -> Learnt:
+    random = np.random.default_rng(settings.seed)
+    least = settings.subset_size(len(answers.space.features)) or _best_size(answers, random)
+    chain = _Chain(answers, least, random)
+    means, learnt = hierarchy.run(chain, answers, 960)
+    known: dict[bytes, tuple[Clause, ...]] = {}
+
+    def clauses(acceptable: np.ndarray) -> tuple[Clause, ...]:
+        if (key := acceptable.tobytes()) not in known:
+            known[key] = subset_clauses(answers.space, acceptable, least)
+        return known[key]
+
+    draws = [(list(map(clauses, own)), prior) for own, prior in hierarchy.spaced(chain.draws)]
+    rules, readable = hierarchy.posterior_rules(answers, draws, means)
+    return replace(learnt, rules=rules, readable=readable, figures=learnt.figures | {"max_size": least})

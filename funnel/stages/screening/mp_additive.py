@@ -1,0 +1,112 @@
+"""CompMP of Theme 4 on HiGHS: partworths of zero or more, with a margin of one on both sides of the threshold.
+
+The variables are the partworths, the threshold, a ceiling on the importances, and each row's two slacks. The bound q is
+not convex. Fixing each feature's best and worst level makes it so, and binary variables choose them where that fails.
+"""
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from funnel.stages.quadrature import Array
+from funnel.stages.screening.answers import Answers, Learnt
+from funnel.stages.screening.customers import each_customer
+from funnel.stages.screening.partworths import additive_rule, importances
+from funnel.stages.screening.programmes import Profiles, profiles, silenced
+from funnel.stages.screening.settings import Settings
+
+COMPLEXITIES = (1e-4, 0.03, 0.1, 0.3)
+_SECONDS_EACH = 0.2  # of a search for the best and worst levels
+
+
+class _Programme:
+    def __init__(self, answers: Answers, own: Profiles, complexity: float, q: float | None) -> None:
+        self.space, self.own, self.q = answers.space, own, q or 0.0
+        self.size, rows = own.levels.shape[1], own.levels.shape[0]
+        self.cost = np.concatenate([np.full(self.size, complexity), [0, 0], own.charge, own.prize])
+        lead = np.column_stack([own.levels, -np.ones(rows), np.zeros(rows)])
+        self.margins = sparse.hstack([sparse.csc_array(np.vstack([-lead, lead])), sparse.eye_array(2 * rows)], "csc")
+        firsts = self.space.first_level - self.space.first_level[0]
+        self.features = [np.arange(start, stop) for start, stop in zip(firsts, firsts[1:]) if stop > start + 1]
+        self.solution, self.objective = np.zeros(len(self.cost)), np.inf
+        self._solve(np.empty((0, len(self.cost))), np.empty(0))
+
+    def _solve(self, rows: Array, lowest: Array) -> None:
+        """Further columns in `rows` are binary. The solution is kept if it is the best so far."""
+        extra, margins = rows.shape[1] - len(self.cost), self.margins
+        margins = sparse.hstack([margins, sparse.csc_array((margins.shape[0], extra))]) if extra else margins
+        binary = np.arange(rows.shape[1]) >= len(self.cost)
+        whole = sparse.vstack([margins, sparse.csc_array(rows)], "csc") if len(rows) else margins
+        found = milp(
+            np.pad(self.cost, (0, extra)),
+            constraints=LinearConstraint(whole, np.append(np.ones(margins.shape[0]), lowest)),
+            integrality=binary,
+            bounds=Bounds(0, np.where(binary, 1, np.inf)),
+            options={"presolve": bool(extra), "node_limit": 200},
+        )
+        if found.x is not None and found.fun < self.objective:
+            self.solution, self.objective = found.x, found.fun
+
+    @property
+    def worths(self) -> Array:
+        return self.solution[: self.size]
+
+    @property
+    def errors(self) -> float:
+        matches = self.own.levels @ self.worths > self.solution[self.size] + 1e-7
+        return float(np.where(matches, self.own.charge, self.own.prize).sum())
+
+    def _ceilings(self, extra: int = 0) -> Array:
+        rows = -np.eye(self.size, len(self.cost) + extra)
+        rows[:, self.size + 1] = 1
+        return rows
+
+    def bound(self) -> None:
+        """Meet the bound, with the levels in the order that the free solution, and then the answers, put them in."""
+        ranges = importances(self.space, self.worths)[self.space.widths > 1]
+        if ranges.max() <= self.q * ranges.min() + 1e-9:
+            return
+        order, rows = self.worths + 1e-6 * self.own.liking, np.zeros((len(self.features), len(self.cost)))
+        for row, levels in zip(rows, self.features):
+            row[levels[np.argsort(order[levels])[[-1, 0]]]], row[self.size + 1] = (self.q, -self.q), -1
+        self.objective = np.inf
+        self._solve(np.vstack([self._ceilings(), rows]), np.zeros(self.size + len(rows)))
+
+    def search(self) -> None:
+        """Let each feature have any level as its best, at 1/q of the ceiling or more, and any as its worst, at zero."""
+        size, start, far = self.size, len(self.cost), 20 * (self.worths.max() + 2)
+        best, worst = np.zeros((2, size, start + 2 * size))
+        best[:, :size], best[:, size + 1], best[:, start : start + size] = (
+            np.eye(size),
+            -1 / self.q,
+            -far * np.eye(size),
+        )
+        worst[:, :size], worst[:, start + size :] = -np.eye(size), -far * np.eye(size)
+        chosen = np.zeros((2, len(self.features), start + 2 * size))
+        for number, levels in enumerate(self.features):
+            chosen[0, number, start + levels] = chosen[1, number, start + size + levels] = 1
+        lowest = np.concatenate([np.zeros(size), np.full(2 * size, -far), np.ones(2 * len(self.features))])
+        self._solve(np.vstack([self._ceilings(2 * size), best, worst, *chosen]), lowest)
+
+
+def learn(answers: Answers, settings: Settings) -> Learnt:
+    complexity, q = settings.complexity or 0.0, settings.bound
+    pull = min(settings.pull, complexity / 10) if settings.market is None else settings.market  # it only breaks ties
+    listed = profiles(answers, settings, pull)
+
+    def solve(customer: int) -> tuple[_Programme, bool]:
+        programme = _Programme(answers, listed[customer], complexity, q)
+        flawless = programme.errors < listed[customer].least_error
+        if q:
+            programme.bound()
+        return programme, flawless and programme.errors >= listed[customer].least_error
+
+    solved = each_customer(range(answers.customers), solve)
+    spoilt = [number for number, (_, worse) in enumerate(solved) if worse]
+    with silenced():
+        each_customer(
+            spoilt[: int(settings.seconds(answers.customers) / _SECONDS_EACH)], lambda one: solved[one][0].search()
+        )
+    rules = [additive_rule(answers.space, -one.solution[one.size] - 1e-6, one.worths) for one, _ in solved]
+    objectives = None if q else np.array([one.objective for one, _ in solved])
+    return Learnt(rules, "step", objectives=objectives, bounds=objectives, figures={"complexity": complexity})

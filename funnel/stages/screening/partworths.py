@@ -1,0 +1,39 @@
+"""Additive rules: a worth for each level, and the bound q on how much more one feature may matter than another."""
+
+import numpy as np
+
+from funnel.stages.quadrature import Array
+from funnel.stages.screening.space import Space
+from funnel.tables.rules import Clause, Rule, Vote
+
+
+def _firsts(space: Space) -> np.ndarray:
+    return np.asarray(space.first_level[:-1] - space.first_level[0])
+
+
+def _centres(space: Space, worths: Array) -> Array:
+    return np.asarray(np.add.reduceat(worths, _firsts(space), -1) / space.widths)
+
+
+def importances(space: Space, worths: Array) -> Array:
+    """Each feature's range of worths."""
+    return np.asarray(np.maximum.reduceat(worths, _firsts(space), -1) - np.minimum.reduceat(worths, _firsts(space), -1))
+
+
+def within_q(space: Space, worths: Array, q: float) -> Array:
+    """(customers, levels), with importances moved into a band of ratio q around their mean. Those in one stay."""
+    ranges, centres = importances(space, worths), np.repeat(_centres(space, worths), space.widths, 1)
+    varied = ranges[:, space.widths > 1]
+    ends = np.sort([varied.min(1), varied.max(1) / q], 0)
+    low = (varied.mean(1) / q**0.5).clip(*ends)[:, None]
+    return np.asarray(
+        centres + (worths - centres) * np.repeat(ranges.clip(low, q * low) / (ranges + 1e-300), space.widths, 1)
+    )
+
+
+def additive_rule(space: Space, intercept: float, worths: Array) -> Rule:
+    """Centred in each feature, so that an unseen level counts as an average one."""
+    centres = _centres(space, worths)
+    levels = enumerate((worths - np.repeat(centres, space.widths)).round(9).tolist(), int(space.first_level[0]))
+    clauses = [Clause((level,), 1, worth) for level, worth in levels if worth]
+    return (Vote(1.0, (Clause((), 0, float(intercept + centres.sum())), *clauses)),)
