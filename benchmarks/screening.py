@@ -66,7 +66,16 @@ def customers():
         with tempfile.TemporaryDirectory() as name:
             funnel.simulate("screening", layout="gps", rule=rule, customers=1000, seed=8, output=f"{name}/gps.csv")
             whole = measured(
-                "screen", f"{name}/gps.csv", "--outcome", "considered", "--by", "customer", "-o", f"{name}/s.json"
+                "screen",
+                f"{name}/gps.csv",
+                "--outcome",
+                "considered",
+                "--by",
+                "customer",
+                "--learner",
+                "docmp",
+                "-o",
+                f"{name}/s.json",
             )
             report(
                 "  1,000 customers, command, cross-validated",

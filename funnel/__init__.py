@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from funnel.stages.model_file import show as show
     from funnel.stages.screen import screen as screen
     from funnel.studies.demo import demo as demo
+    from funnel.studies.replicate import replicate as replicate
     from funnel.studies.simulate import simulate as simulate
     from funnel.tables.check import check as check
     from funnel.targeting.compare import compare as compare
@@ -41,6 +42,7 @@ _HOMES = {
     "target": "targeting.target",
     "score": "targeting.score",
     "sql": "targeting.export.query",
+    "replicate": "studies.replicate",
     "show": "stages.model_file",
     "simulate": "studies.simulate",
 }

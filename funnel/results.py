@@ -1,10 +1,36 @@
 """What all results share: they describe themselves once, as sections, and every view renders those."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
+
+from funnel.errors import OptionError
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Columns `lower` and `upper` are drawn as an interval, and `words` beside a bar.
+
+    Lines run along `x`. The other kinds have a row for each `y`.
+    """
+
+    kind: Literal["lines", "bars", "intervals", "map"]
+    title: str
+    frame: "pl.DataFrame"
+    x: str
+    y: str
+    series: str | None = None
+    panel: str | None = None
+    same_scale: bool = False  # on all panels
+    percent: tuple[str, ...] = ()  # the columns that are shares
+    x_label: str | None = None
+    y_label: str | None = None
+    diagonal: bool = False
+    zero: bool = True  # whether intervals are read against it
+    mark: tuple[float, float, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -19,6 +45,7 @@ class Section:
     shown: "pl.DataFrame | None" = None  # the part of the frame that a person sees, where that is not all
     code: tuple[str, ...] = ()  # lines to copy, which are never wrapped
     figures: dict[str, Any] | None = None  # for a program, what the lines say
+    charts: tuple[Chart, ...] = ()
 
 
 class Result:
@@ -26,6 +53,14 @@ class Result:
 
     def sections(self) -> list[Section]:
         raise NotImplementedError
+
+    def plot(self) -> "Figure":
+        """The result's charts, as a Matplotlib figure. Its `savefig` writes a file."""
+        from funnel.reporting.charts import picture
+
+        if not (charts := [chart for section in self.sections() for chart in section.charts if len(chart.frame)]):
+            raise OptionError("This result has nothing to plot.")
+        return picture(charts)
 
     def __repr__(self) -> str:
         from funnel.reporting.text import as_text

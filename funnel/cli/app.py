@@ -24,6 +24,7 @@ COMMANDS = (
     "target",
     "influence",
     "simulate",
+    "replicate",
 )
 
 app = typer.Typer(

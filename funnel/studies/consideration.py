@@ -104,16 +104,26 @@ class Survey:
         return np.where(matches, 1 - noise, noise)
 
     def _doc(self, size: int, starts: np.ndarray, aspects: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Each pattern of `size` aspects is in a rule by chance, at a rate that makes a quarter considered."""
-        sets = list(itertools.combinations(itertools.pairwise(starts), size))
-        patterns = np.array([one for own in sets for one in itertools.product(*itertools.starmap(range, own))])
+        """Each pattern of up to `size` aspects is in a rule by chance, at a rate that makes a quarter considered."""
+        sets = [
+            own for count in range(1, size + 1) for own in itertools.combinations(itertools.pairwise(starts), count)
+        ]
+        patterns = np.array(
+            [(one * size)[:size] for own in sets for one in itertools.product(*itertools.starmap(range, own))]
+        )
         rate = _USED[size - 1] if len(starts) == 5 else 1 - (1 - _CONSIDERED) ** (1 / len(sets))
         counts = random.binomial(len(patterns), rate, self.customers)
         return np.array([aspects[random.choice(patterns, count, False)].all(1).any(0) for count in counts])
 
 
 def _balanced(widths: list[int], count: int, random: np.random.Generator) -> np.ndarray:
-    """(features, profiles), with each level about as common as the next."""
+    """(features, profiles), with each level about as common as the next, and in the 4x4 layout each pair too."""
+    if widths == [4] * 4 and not count % 16:
+        first, second = np.divmod(np.arange(16), 4)
+        square = np.array([first, second, first ^ second, first ^ np.array([0, 2, 3, 1])[second]])  # Graeco-Latin
+        return np.hstack(
+            [[random.permutation(4)[own] for own in random.permutation(square)] for _ in range(count // 16)]
+        )
     return np.array([random.permutation((np.arange(count) + random.integers(width)) % width) for width in widths])
 
 

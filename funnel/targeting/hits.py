@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from funnel.stages.screening.accuracy import averaged, hit_figures
+from funnel.stages.screening.accuracy import averaged, cut, hit_figures
+from funnel.tables import sql
 from funnel.tables.columns import Rulebook, key_sql
 from funnel.tables.outcomes import Outcomes
 from funnel.tables.terms import Match, match_sql
@@ -11,7 +12,7 @@ from funnel.targeting.forecast import Forecast
 
 
 def hits(forecast: Forecast, outcomes: Outcomes) -> pl.DataFrame:
-    """A row for each of the model's screens. A match of over one half counts as one."""
+    """A row for each of the model's screens."""
     model, table, rows = forecast.model, forecast.table, []
     matches = {piece.name: piece.expression for _, piece in forecast.pieces.values()}
     for account in model.screens:
@@ -21,7 +22,7 @@ def hits(forecast: Forecast, outcomes: Outcomes) -> pl.DataFrame:
         for book in (one for one in model.columns if isinstance(one, Rulebook) and one.key == match.book):
             carried = {"customer": key_sql(table, table.column(book.name)), "place": book.position_sql(table)}
         source = forecast.source(carried | {"progress": outcomes.progress, "weight": outcomes.weight or "1e0"})
-        cell = f"2 * ({match_sql(match)} > 5e-1)::INTEGER + (progress > {2 * stage + 1})::INTEGER"
+        cell = f"2 * ({match_sql(match)} > {sql.number(cut(account.learner, match.b1, match.b2))})::INTEGER + (progress > {2 * stage + 1})::INTEGER"
         tallies = ", ".join(f"coalesce(sum(weight) FILTER (cell = {one}), 0)" for one in range(4))
         found = np.array(
             table.rows(

@@ -6,6 +6,13 @@ from scipy.special import xlogy
 from funnel.stages.quadrature import Array
 
 
+def cut(learner: str, b1: float, b2: float) -> float:
+    """The match above which a pass is foretold. A posterior foretells one where its chance is over a half."""
+    if not learner.startswith("hb-"):
+        return 0.5
+    return (0.5 - b2) / (b1 - b2) if b1 > b2 else 2.0 * (b1 < 0.5) - 0.5
+
+
 def hit_figures(counts: Array, null: Array) -> dict[str, Array]:
     """For each customer, from counts shaped (customers, matched, passed) and the share they passed in training.
 

@@ -104,7 +104,12 @@ class _Chain:
     def __init__(self, answers: Answers, settings: Settings, random: np.random.Generator) -> None:
         self.answers, self.random, space = answers, random, answers.space
         self.market, self.noise = _Market(space, answers.customers, random), hierarchy.Noise(answers, random)
-        self.names = ["b2", "b1", *(f"patterns of size {size}" for size in range(1, space.size + 1))]
+        self.names = [
+            "b2",
+            "b1",
+            "share that match",
+            *(f"patterns of size {size}" for size in range(1, space.size + 1)),
+        ]
         own = [answers.rows_of(customer) for customer in range(answers.customers)]
         # A word of rows for each condition, then one for the passes, and one for the padding, which holds everywhere.
         words = [
@@ -163,7 +168,7 @@ class _Chain:
         )
         sizes = market.update(*np.unique(self.rules[self.rules >= 0], return_counts=True))
         likelihood = self.noise.update(matches)
-        return np.append(self.noise.rates, sizes), matches, likelihood
+        return np.concatenate([self.noise.rates, [matches.mean()], sizes]), matches, likelihood
 
     def keep(self) -> None:
         market, rules = self.market, self.rules.ravel()
@@ -298,7 +303,8 @@ def _move(
 
 def learn(answers: Answers, settings: Settings) -> Learnt:
     chain = _Chain(answers, settings, np.random.default_rng(settings.seed))
-    means, learnt = hierarchy.run(chain, answers, 480)
+    # Long patterns that match next to nothing come and go slowly, and change no forecast.
+    means, learnt = hierarchy.run(chain, answers, 480, watched=3)
     kept = hierarchy.spaced(chain.draws)
     used = np.unique([rules for rules, _ in kept])
     patterns = {

@@ -28,10 +28,11 @@ class Chain(Protocol):
         """Remember the present draw of every customer's rule."""
 
 
-def run(chain: Chain, answers: Answers, sweeps: int) -> tuple[Array, Learnt]:
+def run(chain: Chain, answers: Answers, sweeps: int, watched: int | None = None) -> tuple[Array, Learnt]:
     """Each row's posterior mean match, and what is learnt but for the rules.
 
-    Weighing draws by one over a row's likelihood gives its match as if it had been held out.
+    Weighing draws by one over a row's likelihood gives its match as if it had been held out. The first
+    `watched` parameters, or all, must settle.
     """
     for _ in range(sweeps // 2):
         chain.sweep(warming=True)
@@ -46,7 +47,7 @@ def run(chain: Chain, answers: Answers, sweeps: int) -> tuple[Array, Learnt]:
             if not (sweep + 1) % (sweeps // _VOTES):
                 chain.keep()
         checked = mixing(np.array(trace), chains=1)
-        effective, r_hat = float(checked.effective.min()), float(checked.r_hat.max())
+        effective, r_hat = float(checked.effective[:watched].min()), float(checked.r_hat[:watched].max())
         if r_hat <= _R_HAT or len(trace) * len(answers) > _MOST_ANSWER_SWEEPS:
             break
     caution = (
