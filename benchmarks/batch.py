@@ -26,7 +26,8 @@ from scipy.stats import norm
 rows, chance = pandas.read_parquet(sys.argv[1], columns=["id", *(f"x{i}" for i in range(1, 9))]), 1
 scores = rows[["id"]].copy()
 for stage, own in enumerate([[1, 2, 6], [3, 4, 5, 6], [6, 7, 8]]):
-    scores[f"p{stage}"] = chance = chance * norm.cdf(0.2 + rows[[f"x{i}" for i in own]] @ [0.2, -0.1, 0.3, 0.1][: len(own)])
+    index = 0.2 + rows[[f"x{i}" for i in own]] @ [0.2, -0.1, 0.3, 0.1][: len(own)]
+    scores[f"p{stage}"] = chance = chance * norm.cdf(index)
 scores.assign(score=chance, note=None).to_parquet(sys.argv[2])
 """
 OPENECON = """
@@ -35,7 +36,8 @@ data = pandas.read_parquet(sys.argv[1]).astype(float)
 data["y2"] = data["y2"].where(data["y1"] == 1)
 data.to_parquet(sys.argv[1] + ".parquet")
 start = time.perf_counter()
-openecon.heckprobit(data=openecon.scan(sys.argv[1] + ".parquet"), y="y2", x=["x2", "x12"], select="y1", select_x=["x1", "x12"])
+rows = openecon.scan(sys.argv[1] + ".parquet")
+openecon.heckprobit(data=rows, y="y2", x=["x2", "x12"], select="y1", select_x=["x1", "x12"])
 print(time.perf_counter() - start)
 """
 

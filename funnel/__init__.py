@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from funnel.errors import FunnelError as FunnelError
+    from funnel.reporting.report import report as report
     from funnel.stages.bayes.prior import Prior as Prior
     from funnel.stages.fitting import fit as fit
     from funnel.stages.model import Model as Model
@@ -43,6 +44,7 @@ _HOMES = {
     "score": "targeting.score",
     "sql": "targeting.export.query",
     "replicate": "studies.replicate",
+    "report": "reporting.report",
     "show": "stages.model_file",
     "simulate": "studies.simulate",
 }

@@ -23,6 +23,7 @@ COMMANDS = (
     "overlap",
     "target",
     "influence",
+    "report",
     "simulate",
     "replicate",
 )

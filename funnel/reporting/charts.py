@@ -22,7 +22,7 @@ _WIDTH = 5.2  # inches
 _ROW = 0.235
 _COLOURS = ["#1f6fb2", "#d9730d", "#2e8b57", "#8e5bb5", "#c43c4e", "#6b7280", "#0e9aa7", "#a68a00"]
 _STYLE: Any = {
-    "axes.prop_cycle": matplotlib.cycler(color=_COLOURS),
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#9ca3af",
@@ -64,10 +64,10 @@ def picture(charts: Sequence[Chart]) -> Picture:
     totals = [sum(own) + 0.35 for own in heights]
     with _styled():
         figure = Picture((_WIDTH, sum(totals)), layout="constrained")
-        for part, *each in zip(
+        for part, chart, own, sizes in zip(
             figure.subfigures(len(charts), squeeze=False, height_ratios=totals)[:, 0], charts, panels, heights
         ):
-            _draw(part, *each)
+            _draw(part, chart, own, sizes)
     return figure
 
 
@@ -118,7 +118,7 @@ def _draw(figure: FigureBase, chart: Chart, panels: dict[str, pl.DataFrame], hei
 def _lines(axes: Any, chart: Chart, frame: pl.DataFrame) -> None:
     lines, groups = [], _groups(frame, chart.series)
     for own in groups.values():
-        x, few = own[chart.x].to_numpy(), len(own) <= 15
+        along, few = own[chart.x].to_numpy(), len(own) <= 15
         lines += axes.plot(
             x,
             own[chart.y].to_numpy(),
@@ -127,7 +127,7 @@ def _lines(axes: Any, chart: Chart, frame: pl.DataFrame) -> None:
             linewidth=1.6 if len(own) < 200 else 0.6,
         )
         if "lower" in own.columns:
-            axes.fill_between(x, *own.select("lower", "upper").to_numpy().T, alpha=0.15, linewidth=0)
+            axes.fill_between(along, *own.select("lower", "upper").to_numpy().T, alpha=0.15, linewidth=0)
     if chart.diagonal:
         ends = [frame[chart.x].min(), frame[chart.x].max()]
         axes.plot(ends, ends, color="#9ca3af", linestyle="--", linewidth=1, zorder=0)

@@ -23,8 +23,8 @@ section:first-of-type h2 { margin: 0; padding: 0; border: 0; }
   grid-template-columns: repeat(auto-fill, minmax(min(100%, 28rem), 1fr)); }
 svg { width: 100%; max-width: 36rem; height: auto; stroke-linejoin: round; }
 .table { overflow-x: auto; margin: .8rem 0; }
-table { border-collapse: collapse; font-size: .85rem; font-variant-numeric: tabular-nums; overflow-wrap: normal; }
-th, td { padding: .25rem .7rem; border-bottom: 1px solid #e5e7eb; }
+table { border-collapse: collapse; font-size: .8rem; font-variant-numeric: tabular-nums; overflow-wrap: normal; }
+th, td { padding: .2rem .5rem; border-bottom: 1px solid #e5e7eb; }
 summary { color: #1f6fb2; cursor: pointer; }
 @media print { svg, tr { break-inside: avoid; } h2 { break-after: avoid; } }
 """
@@ -37,7 +37,7 @@ def check_page(path: str | Path, inputs: Iterable[Path] = ()) -> None:
 
 
 def as_page(title: str, sections: Sequence[Section]) -> str:
-    """A table that a chart also shows is folded away."""
+    """A short table stands beside its chart, and a long one is folded away."""
     from funnel.reporting.charts import as_svg
 
     parts, numbers = [], itertools.count(1)
@@ -47,7 +47,9 @@ def as_page(title: str, sections: Sequence[Section]) -> str:
         text = "".join(f"<p>{escape(line)}</p>" for line in section.lines)
         if len(section.lines) > 2 and not (charts or table):
             text = f"<ul>{''.join(f'<li>{escape(line)}</li>' for line in section.lines)}</ul>"
-        if charts:
+        if charts.count("<svg") == 1 and table.count("<tr>") <= 14:
+            table = f'<div class="charts">{charts}{table}</div>'
+        elif charts:
             table = f'<div class="charts">{charts}</div>' + (
                 table and f"<details><summary>The figures</summary>{table}</details>"
             )

@@ -1,35 +1,55 @@
 """Sections for a terminal."""
 
+import itertools
 import shutil
 import textwrap
 from collections.abc import Sequence
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 
 from funnel.reporting.cells import plain, readable
 from funnel.results import Section
 
+_NARROWEST = 18
+_LONGEST_ID = 40
+
 
 def _table(header: list[tuple[str, bool]], rows: list[list[str]], width: int) -> list[str]:
-    """Figures and ids are never cut. Only a last column of prose wraps, and a wide table runs past the edge."""
-    names = [name for name, _ in header]
-    widths = [max(map(cell_len, column)) for column in zip(names, *rows)]
-    indent = sum(widths[:-1]) + 2 * len(widths) - 2
-    if not header[-1][1] and len(header) > 1:
-        widths[-1] = min(widths[-1], max(24, width - indent))
+    """Long text wraps, but no figure does, nor an id in the first column. What is still too wide goes on below."""
+    cells = list(zip([name for name, _ in header], *rows))
+    widths = [max(map(cell_len, column)) for column in cells]
+    least = [size if is_figure else min(size, _NARROWEST) for size, (_, is_figure) in zip(widths, header)]
+    least[0] = max(least[0], min(_LONGEST_ID, max(cell_len(word) for cell in cells[0] for word in [*cell.split(), ""])))
+    blocks = [[0]]
+    for column in range(1, len(cells)):
+        if sum(least[one] + 2 for one in blocks[-1]) + least[column] > width:
+            blocks.append([0] * (least[0] + 2 + least[column] <= width))
+        blocks[-1].append(column)
     lines = []
-    for row in (names, ["-" * size for size in widths], *rows):
-        last, *rest = textwrap.wrap(row[-1], widths[-1]) if cell_len(row[-1]) > widths[-1] else [row[-1]]
-        cells = [
-            " " * (size - cell_len(cell)) + cell if is_figure else cell + " " * (size - cell_len(cell))
-            for cell, size, (_, is_figure) in zip([*row[:-1], last], widths, header)
+    for block in blocks:
+        own = {one: widths[one] for one in block}
+        for _ in range(sum(own.values()) + 2 * len(own) - 2 - width):
+            own[max(block, key=lambda one: own[one] - least[one])] -= 1
+        wrapped = [
+            [_wrapped(cell, size) for cell in (cells[one][0], "-" * size, *cells[one][1:])] for one, size in own.items()
         ]
-        lines += ["  ".join(cells).rstrip(), *(" " * indent + line for line in rest)]
-    return lines
+        for row in zip(*wrapped):
+            for parts in itertools.zip_longest(*row, fillvalue=""):
+                gaps = [" " * (size - cell_len(part)) for part, size in zip(parts, own.values())]
+                padded = (gap + part if header[one][1] else part + gap for one, part, gap in zip(block, parts, gaps))
+                lines.append("  ".join(padded).rstrip())
+        lines.append("")
+    return lines[:-1]
+
+
+def _wrapped(cell: str, size: int) -> list[str]:
+    if cell_len(cell) <= size:
+        return [cell]
+    return [part for line in textwrap.wrap(cell, size, break_on_hyphens=False) for part in chop_cells(line, size)]
 
 
 def as_text(sections: Sequence[Section]) -> str:
-    width = min(shutil.get_terminal_size().columns, 120)
+    width = max(_LONGEST_ID, min(shutil.get_terminal_size().columns, 120))
     parts = []
     for section in sections:
         header, rows = readable(section)

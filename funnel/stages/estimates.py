@@ -9,6 +9,7 @@ from funnel.stages.quadrature import Array
 from funnel.tables.terms import Equation
 
 DRAWS = 400  # kept in a model
+MANY_LEVELS = 12  # of a category with more, a summary shows only some
 SHOWN = 0.25  # the inclusion from which a term is shown in a summary
 
 

@@ -118,6 +118,7 @@ def fit_training(training: Training, method: Method) -> Model:
         offer=training.offer,
         columns=tuple(column for column in (*training.columns.values(), *books) if column.key in used),
         screens=tuple(screens),
+        recipe={name: as_list(getattr(request, name)) for name in ("stages", "exclude", "categorical", "keep")},
         equations=tuple(estimates.equations),
         point=estimates.point.tolist(),
         summary=estimates.summary,

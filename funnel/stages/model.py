@@ -12,7 +12,7 @@ from msgspec import Struct
 from funnel.errors import find
 from funnel.results import Result, Section
 from funnel.stages import correlation
-from funnel.stages.estimates import SHOWN, IndependenceTest, Summary
+from funnel.stages.estimates import MANY_LEVELS, SHOWN, IndependenceTest, Summary
 from funnel.stages.quadrature import Array
 from funnel.stages.screening.account import Account
 from funnel.tables.columns import Column
@@ -23,7 +23,7 @@ from funnel.tables.terms import Equation, Match
 if TYPE_CHECKING:
     import polars as pl
 
-FORMAT_VERSION = 2  # format 1 is the same without screens
+FORMAT_VERSION = 2  # format 1 is the same without `screens` and `recipe`
 
 
 class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown_fields=True):
@@ -42,6 +42,7 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
     columns: tuple[Column, ...]
     equations: tuple[Equation, ...]
     screens: tuple[Account, ...] = ()
+    recipe: dict[Literal["stages", "exclude", "categorical", "keep"], list[str]] = {}  # as `fit` was given them
     point: list[float]  # what scores are computed from
     summary: Summary
     link_summary: Summary | None = None
@@ -136,9 +137,16 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
 
     def save(self, path: str | Path) -> None:
         with whole_file(Path(path)) as partial:
-            partial.write_bytes(msgspec.json.encode(self) + b"\n")
+            partial.write_bytes(
+                msgspec.json.encode(msgspec.structs.replace(self, format_version=FORMAT_VERSION)) + b"\n"
+            )
 
     def sections(self) -> list[Section]:
+        import polars as pl
+
+        from funnel.stages import pictures
+        from funnel.tables.check import funnel_chart
+
         method = {"bayes": "adaptively parsimonious posterior", "ml": "maximum likelihood", "true": "true parameters"}
         facts = [
             f"{self.kind.capitalize()} model of {' > '.join(self.stages)}: "
@@ -162,14 +170,37 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
         figures["independence_test"] = msgspec.to_builtins(test)
         coefficients, hidden = self.coefficients, ""
         if self.method == "bayes":
-            coefficients = coefficients.filter(coefficients["inclusion"] >= SHOWN)
+            crowded = [
+                len(term.pieces) > MANY_LEVELS for one in self.equations for term in one.terms for _ in term.pieces
+            ]
+            for span in self.spans:
+                crowded.insert(span.start, False)
+            unclear = pl.Series(crowded) & (coefficients["lower"] * coefficients["upper"] <= 0)
+            coefficients = coefficients.filter((coefficients["inclusion"] >= SHOWN) & ~unclear).drop("std_error")
             if count := len(self.coefficients) - len(coefficients):
-                hidden = f"{count:,} coefficients with inclusion under {SHOWN} are not shown; --format csv lists all."
+                hidden = (
+                    f"{count:,} coefficients are not shown: those with an inclusion under {SHOWN}"
+                    f"{', and the unclear levels of large categories' * unclear.any()}. --format csv lists all."
+                )
         return [
             Section("model", lines=tuple(facts), figures=figures),
-            Section("counts", "Funnel", self.counts),
-            Section("coefficients", "Coefficients", self.coefficients, (hidden,) if hidden else (), True, coefficients),
-            Section("correlations", "Correlations between stages", self.correlations, self.findings),
+            Section("counts", "Funnel", self.counts, charts=(funnel_chart(self.counts),)),
+            Section(
+                "coefficients",
+                "Coefficients",
+                self.coefficients,
+                (hidden,) if hidden else (),
+                True,
+                coefficients,
+                charts=pictures.driver_charts(self),
+            ),
+            Section(
+                "correlations",
+                "Correlations between stages",
+                self.correlations,
+                self.findings,
+                charts=(pictures.link_chart(self),),
+            ),
             Section("links", "Links", self.links),
             *(section for one in self.screens for section in one.sections(f"{one.stage}_")),
             *self._remarks(),

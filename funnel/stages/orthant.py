@@ -65,7 +65,7 @@ class Orthant:
                 error = 1e-15 if self.fine else 1e-9
                 known = summed > 2 * error
                 logs[tail] = np.where(
-                    known, logs[tail].clip(*np.log(summed.clip(2 * error) + [[-error], [error]])), logs[tail]
+                    known, logs[tail].clip(*np.log(summed.clip(2 * error) + np.array([[-error], [error]]))), logs[tail]
                 )
         return logs
 

@@ -49,7 +49,7 @@ TITLES = {
 
 @dataclass(frozen=True, repr=False)
 class Replication(Result):
-    """A cell is `within` if the paper's figure, allowing for its rounding, is within three of our standard deviations."""
+    """A cell is `within` if the paper's figure, rounding aside, is within three of our standard deviations."""
 
     cells: pl.DataFrame  # table, row, column, paper, mean, std_dev, samples, within
     traces: pl.DataFrame  # model, draw, and a column for each correlation
@@ -58,7 +58,10 @@ class Replication(Result):
         sections = [Section("cells", frame=self.cells, main=True, shown=self.cells.clear())]
         for (table,), own in self.cells.group_by("table", maintain_order=True):
             paper = "Hauser et al." if table in ("W1", "W2", "W3") else "Wachtel & Otter"
-            line = f"{own['within'].sum()} of {own['within'].count()} within three standard deviations of {own['samples'][0]} samples."
+            line = (
+                f"{own['within'].sum()} of {own['within'].count()} within three standard deviations of "
+                f"{own['samples'][0]} samples."
+            )
             sections.append(
                 Section(table, f"{paper}, {table}: {TITLES[table]}", own, (line,), shown=own.drop("table", "samples"))
             )

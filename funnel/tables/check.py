@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import polars as pl
 
-from funnel.results import Result, Section
+from funnel.results import Chart, Result, Section
 from funnel.tables import dates
 from funnel.tables.columns import not_finite
 from funnel.tables.options import Names, TrainingOptions, split_options
@@ -31,7 +31,7 @@ class Check(Result):
 
     def sections(self) -> list[Section]:
         return [
-            Section("counts", "Funnel", self.counts),
+            Section("counts", "Funnel", self.counts, charts=(funnel_chart(self.counts),)),
             Section("periods", "By period of entry", self.periods),
             Section("columns", "Columns", self.columns, main=True),
             Section("notices", "Notices", lines=self.notices),
@@ -62,6 +62,14 @@ def counts_frame(stages: Sequence[str], tallies: Sequence[tuple[float, float, fl
     frame = pl.DataFrame(rows, {"stage": pl.String, **figures}, orient="row")
     rate = (pl.col("passed") / (pl.col("passed") + pl.col("failed"))).fill_nan(None)
     return frame.with_columns(pl.col(*figures).cast(pl.Int64 if whole else pl.Float64), rate=rate)
+
+
+def funnel_chart(counts: pl.DataFrame) -> Chart:
+    rows = [("all rows", one, f"{one:,.0f}") for one in counts["reached"].head(1)]
+    for stage, passed, rate in counts.select("stage", "passed", "rate").rows():
+        rows.append((stage, passed, f"{passed:,.0f}" + ("" if rate is None else f" ({1 - rate:.0%} drop)")))
+    frame = pl.DataFrame(rows, {"stage": str, "passed": float, "words": str}, orient="row")
+    return Chart("bars", "Who gets how far", frame, "passed", "stage")
 
 
 def _undefined_terms(training: Training) -> list[str]:

@@ -36,6 +36,9 @@ _CHOICES = {"decimal": (".", ","), "date_order": ("dmy", "mdy", "ymd"), "uneven"
 @contextmanager
 def open_table(data: Any, writable: bool = False, **options: Unpack[Source]) -> Iterator[Table]:
     """The data as a Table. While it is open, DuckDB's errors are reported as DataError."""
+    if isinstance(data, Table):  # one step of a call that has opened it
+        yield data
+        return
     for option, value in part(options, Source, Source).items():
         if option in _CHOICES and value not in (None, *_CHOICES[option]):
             raise OptionError(f"--{option.replace('_', '-')} takes {' or '.join(map(repr, _CHOICES[option]))}.")

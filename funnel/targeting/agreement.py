@@ -12,7 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from funnel.errors import DataError
-from funnel.results import Result, Section
+from funnel.results import Chart, Result, Section
 from funnel.targeting.ranking import Depth
 
 KEY = "__funnel_key"
@@ -32,7 +32,7 @@ class Overlap(Result):
             else None
         )
         return [
-            Section("overlap", "Overlap", self.overlap, self.notes, main=True),
+            Section("overlap", "Overlap", self.overlap, self.notes, main=True, charts=(overlap_chart(self.overlap),)),
             Section(
                 "differences",
                 "Those on only one list: means, and their difference in standard deviations",
@@ -40,6 +40,24 @@ class Overlap(Result):
                 shown=largest,
             ),
         ]
+
+
+def overlap_chart(overlap: pl.DataFrame) -> Chart:
+    frame = overlap.with_columns(
+        pair=pl.format("{} and {}", "list", "other"),
+        depth=pl.format("top {}", "top"),
+        words=pl.format("{}%", (100 * pl.col("overlap")).round(1)),
+    )
+    return Chart(
+        "bars",
+        "How far the lists overlap",
+        frame,
+        "overlap",
+        "pair",
+        panel="depth",
+        same_scale=True,
+        percent=("overlap",),
+    )
 
 
 class Parts:

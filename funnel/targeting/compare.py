@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from funnel.errors import DataError, OptionError, find, hushed, listed, log, raise_together, refuse
-from funnel.results import Result, Section
+from funnel.results import Chart, Result, Section
 from funnel.stages.fitting import KINDS, Method, fit_training
 from funnel.tables import sql
 from funnel.tables.columns import key_sql
@@ -18,7 +18,7 @@ from funnel.tables.outcomes import Outcomes
 from funnel.tables.sources import filtered, open_table
 from funnel.tables.table import ROW, Table
 from funnel.tables.training import prepare
-from funnel.targeting.agreement import KEY, Parts, compare_lists
+from funnel.targeting.agreement import KEY, Parts, compare_lists, overlap_chart
 from funnel.targeting.backtest import Backtest, backtests, labelled_forecast
 from funnel.targeting.metrics import Predictions, Z
 from funnel.targeting.ranking import Depth
@@ -35,14 +35,20 @@ class Comparison(Result):
 
     def sections(self) -> list[Section]:
         overall = self.metrics.filter(pl.col("stage") == "end to end").drop("stage", "base_log_loss")
+        losses = self.differences.filter(metric="log_loss").with_columns(pair=pl.format("{} less {}", "kind", "other"))
+        chart = Chart("intervals", "Differences in log loss; lower is better", losses, "difference", "pair")
         return [
             Section("findings", lines=self.findings),
             Section(
                 "metrics", "Accuracy on rows that each fit did not see, end to end", self.metrics, (), True, overall
             ),
-            Section("differences", "Differences (95% intervals)", self.differences),
+            Section("differences", "Differences (95% intervals)", self.differences, charts=(chart,)),
             Section(
-                "overlap", "Overlap of their lists", self.overlap, shown=self.overlap.drop("shared", "rank_correlation")
+                "overlap",
+                "Overlap of their lists",
+                self.overlap,
+                shown=self.overlap.drop("shared", "rank_correlation"),
+                charts=(overlap_chart(self.overlap.filter(pl.col("given").is_null())),),
             ),
             Section("targets", "Their targets", self.targets),
         ]

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from funnel.errors import DataError, OptionError, listed, refuse
-from funnel.results import Result, Section
+from funnel.results import Chart, Result, Section
 from funnel.stages.model import Model
 from funnel.stages.model_file import as_model
 from funnel.stages.threads import in_order
@@ -57,13 +57,52 @@ class Evaluation(Result):
         lines.append(
             f"Drifted since training: {listed(drifted['covariate'])}." if len(drifted) else "No covariate has drifted."
         )
+        curve = pl.concat([pl.DataFrame({"depth": 0.0, "gain": 0.0}), gains.select("depth", "gain")])
+        shares = ("depth", "gain", "predicted", "actual", "realised")
+        words: dict[str, Any] = {"x_label": "share contacted, best first", "y_label": "share of all passes"}
+        held = Chart(
+            "lines",
+            f"Gains, {last['stage']}, against a random list",
+            curve,
+            "depth",
+            "gain",
+            percent=shares,
+            diagonal=True,
+            **words,
+        )
+        trust = Chart(
+            "lines",
+            f"Calibration by decile, {last['stage']}",
+            calibration,
+            "predicted",
+            "actual",
+            percent=shares,
+            diagonal=True,
+        )
+        gained = Chart(
+            "lines",
+            "Realised gain over the baseline",
+            self.uplift,
+            "depth",
+            "realised",
+            percent=shares,
+            x_label=words["x_label"],
+        )
         return [
             Section("findings", lines=(*lines, *self.notes)),
             Section("screening", "Screening rules", self.screening),
             Section("metrics", "Accuracy", self.metrics, main=True),
-            Section("gains", f"Gains and lift, {last['stage']} (95% intervals of the lift)", self.gains, shown=gains),
-            Section("calibration", f"Calibration, {last['stage']}", self.calibration, shown=calibration),
-            Section("uplift", "Realised gain over the baseline, by depth of the list", self.uplift),
+            Section(
+                "gains",
+                f"Gains and lift, {last['stage']} (95% intervals of the lift)",
+                self.gains,
+                shown=gains,
+                charts=(held,),
+            ),
+            Section(
+                "calibration", f"Calibration, {last['stage']}", self.calibration, shown=calibration, charts=(trust,)
+            ),
+            Section("uplift", "Realised gain over the baseline, by depth of the list", self.uplift, charts=(gained,)),
             Section("drift", "Drift, in training standard deviations", self.drift, shown=drifted.drop("drifted")),
         ]
 

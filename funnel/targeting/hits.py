@@ -22,7 +22,10 @@ def hits(forecast: Forecast, outcomes: Outcomes) -> pl.DataFrame:
         for book in (one for one in model.columns if isinstance(one, Rulebook) and one.key == match.book):
             carried = {"customer": key_sql(table, table.column(book.name)), "place": book.position_sql(table)}
         source = forecast.source(carried | {"progress": outcomes.progress, "weight": outcomes.weight or "1e0"})
-        cell = f"2 * ({match_sql(match)} > {sql.number(cut(account.learner, match.b1, match.b2))})::INTEGER + (progress > {2 * stage + 1})::INTEGER"
+        cell = (
+            f"2 * ({match_sql(match)} > {sql.number(cut(account.learner, match.b1, match.b2))})::INTEGER + "
+            f"(progress > {2 * stage + 1})::INTEGER"
+        )
         tallies = ", ".join(f"coalesce(sum(weight) FILTER (cell = {one}), 0)" for one in range(4))
         found = np.array(
             table.rows(

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from funnel.errors import OptionError
-from funnel.results import Result, Section
+from funnel.results import Chart, Result, Section
 from funnel.stages.model import Model
 from funnel.stages.model_file import as_model
 from funnel.stages.threads import single_blas
@@ -39,9 +39,15 @@ class Influence(Result):
         end = self.effects.filter(pl.col("stage") == self.effects["stage"].last())
         if self.marginal:
             title = f"Average marginal effects on the share who pass '{end['stage'].first()!s}' (95% intervals)"
+            largest = end.sort(pl.col("effect").abs(), descending=True).head(30)
+            chart = Chart(
+                "intervals", "Average marginal effects, per unit", largest, "effect", "change", percent=("effect",)
+            )
             note = ("--format csv lists the effects on every stage.",)
             return [
-                Section("effects", title, self.effects, note, True, end.drop("stage", "before", "after")),
+                Section(
+                    "effects", title, self.effects, note, True, end.drop("stage", "before", "after"), charts=(chart,)
+                ),
                 Section("rates", frame=self.rates, shown=self.rates.clear()),
                 Section("profit", "On the profit per customer", self.profit, shown=self.profit.drop("before", "after")),
             ]
@@ -61,6 +67,16 @@ class Influence(Result):
                 (),
                 True,
                 self.effects.drop("change"),
+                charts=(
+                    Chart(
+                        "intervals",
+                        f"{change}: the share who pass",
+                        self.effects,
+                        "effect",
+                        "stage",
+                        percent=("effect",),
+                    ),
+                ),
             ),
             Section("rates", "Pass rate among those who reach the stage", self.rates, shown=self.rates.drop("change")),
             Section("profit", "Profit per customer", self.profit, shown=self.profit.drop("change")),

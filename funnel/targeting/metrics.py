@@ -20,7 +20,7 @@ def wilson(passed: Array, rows: Array) -> tuple[Array, Array]:
 
 
 class Pile:
-    """Gathers rows of a score and amounts that add up. Past a million, those whose scores agree to 1 in 30,000 merge."""
+    """Rows of a score and amounts that add up. Past a million, those whose scores agree to 1 in 30,000 merge."""
 
     def __init__(self) -> None:
         self.parts: list[Array] = []

@@ -119,6 +119,7 @@ def refuse_unseen(batches: Iterable[pa.RecordBatch], scorer: Scorer) -> Iterator
             f"{note} in {count:,}" for note, count in scorer.notes.most_common() if not note.endswith(NO_RULE)
         )
         raise DataError(
-            f"{scorer.unseen:,} of {scorer.rows:,} rows ({scorer.unseen / scorer.rows:.0%}) have values that the model has "
+            f"{scorer.unseen:,} of {scorer.rows:,} rows ({scorer.unseen / scorer.rows:.0%}) have values that "
+            "the model has "
             f"not seen ({causes}). Nothing is written. Mend the feed, fit again, or add --allow-unseen."
         )

@@ -75,7 +75,9 @@ def score(
     With `output` or `into` the list is streamed there, and nothing is returned. A Spark frame gives a Spark frame.
     """
     if type(data).__module__.startswith("pyspark.sql"):
-        others = {name: one for name, one in locals().items() if name not in ("model", "data", "options")} | options
+        others: Any = {
+            name: one for name, one in locals().items() if name not in ("model", "data", "options")
+        } | options
         from funnel.targeting.export.spark import score_spark
 
         return cast("pl.DataFrame", score_spark(as_model(model), data, **others))

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from funnel.errors import DataError, OptionError, log
-from funnel.results import Result, Section
+from funnel.results import Chart, Result, Section
 from funnel.stages.model import Model
 from funnel.stages.model_file import as_model
 from funnel.stages.threads import single_blas
@@ -41,6 +41,51 @@ class Target(Result):
     objective: str
     notes: tuple[str, ...]
 
+    def charts(self) -> tuple[Chart, ...]:
+        """A curve for each number, and the best levels of each category."""
+        charts, percent = [], ("estimate",) * self.objective.startswith("share")
+        by = "segment" if "segment" in self.curve.columns else None
+        for (name,), own in self.curve.group_by("covariate", maintain_order=True):
+            title, levels = f"{name}: {self.objective}", own["level"].cast(pl.Float64, strict=False)
+            own = (
+                own.with_columns(levels).filter(pl.col(by).rank("dense") <= 8 if by else True)
+                if not levels.has_nulls()
+                else own
+            )
+            if levels.has_nulls():
+                best = own.sort("estimate", descending=True).filter(pl.int_range(pl.len()).over(by or "covariate") < 15)
+                charts.append(
+                    Chart(
+                        "intervals",
+                        title,
+                        best.head(120),
+                        "estimate",
+                        "level",
+                        panel=by,
+                        percent=percent,
+                        x_label="",
+                        zero=False,
+                    )
+                )
+            else:
+                level, height = own.sort("estimate").select("level", "estimate").row(-1)
+                mark = None if by else (level, height, "best")
+                charts.append(
+                    Chart(
+                        "lines",
+                        title,
+                        own,
+                        "level",
+                        "estimate",
+                        by,
+                        percent=percent,
+                        x_label=name,
+                        y_label="",
+                        mark=mark,
+                    )
+                )
+        return tuple(charts)
+
     def sections(self) -> list[Section]:
         keys = [name for name in ("segment", "covariate") if name in self.curve.columns]
         sparse = self.curve.filter(pl.int_range(pl.len()).over(keys) % (pl.len().over(keys) // 10).clip(1) == 0)
@@ -48,7 +93,13 @@ class Target(Result):
             Section("objective", lines=(f"Aim: the highest {self.objective}.",), figures={"objective": self.objective}),
             Section("optimum", "Best levels", self.optimum, self.notes, main=True),
             Section("summary", "As it is, and at the best levels (95% intervals)", self.summary),
-            Section("curve", "Response curve", self.curve, shown=sparse.clear() if "segment" in keys else sparse),
+            Section(
+                "curve",
+                "Response curve",
+                self.curve,
+                shown=sparse.clear() if "segment" in keys else sparse,
+                charts=self.charts(),
+            ),
         ]
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from funnel.errors import listed
-from funnel.results import Section
+from funnel.results import Chart, Section
 
 if TYPE_CHECKING:
     import polars as pl
@@ -115,10 +115,29 @@ class Account(Struct, frozen=True, forbid_unknown_fields=True):
             )
         if "r_hat" in self.figures:
             lines.append(
-                f"The chain's {self.figures['draws']:,.0f} draws count as at least {self.figures['effective_draws']:,.0f} "
+                f"The chain's {self.figures['draws']:,.0f} draws count as at least "
+                f"{self.figures['effective_draws']:,.0f} "
                 f"for each of the market's parameters, and R-hat is at most {self.figures['r_hat']:.2f}."
             )
         figures = {"learner": self.learner, "b1": self.b1, "b2": self.b2, "objective": self.objective, "gap": self.gap}
+        supported = rules.head(30).with_columns(words=pl.format("{} rows", pl.col("support").round().cast(int)))
+        passing = Chart(
+            "bars",
+            f"How often each pattern passes {self.stage}",
+            supported,
+            "pass_rate",
+            "pattern",
+            percent=("pass_rate",),
+        )
+        needed = Chart(
+            "bars",
+            f"Must-haves for {self.stage}",
+            needs.head(15),
+            "share",
+            "aspect",
+            percent=("share",),
+            x_label="share of customers",
+        )
         more = (f"And {len(sentences) - _SHOWN:,} more; --format csv lists all patterns.",) * (len(sentences) > _SHOWN)
         common = rules["pattern"].value_counts().sort("count", "pattern", descending=[True, False]).head(3).rows()
         commonest = (f"Commonest patterns: {listed(f'{text} ({count:,})' for text, count in common)}.",)
@@ -128,13 +147,21 @@ class Account(Struct, frozen=True, forbid_unknown_fields=True):
                 lines=tuple(lines),
                 figures={prefix + name: one for name, one in (figures | self.figures).items()},
             ),
-            Section(f"{prefix}rules", "Patterns", rules, main=not prefix, shown=rules.clear() if self.by else rules),
+            Section(
+                f"{prefix}rules",
+                "Patterns",
+                rules,
+                main=not prefix,
+                shown=rules.clear() if self.by else rules,
+                charts=(passing,) * (not self.by),
+            ),
             Section(
                 f"{prefix}must_haves",
                 "Must-haves, by the share of customers",
                 needs,
                 commonest * bool(self.by and common),
                 shown=needs.head(_SHOWN),
+                charts=(needed,),
             ),
             Section(
                 f"{prefix}customers",

@@ -10,7 +10,7 @@ import polars as pl
 from scipy.special import stdtr
 
 from funnel.errors import DataError, OptionError, find, hushed, listed, log
-from funnel.results import Result, Section
+from funnel.results import Chart, Result, Section
 from funnel.stages.quadrature import Array
 from funnel.stages.screening.accuracy import averaged, cut, hit_figures
 from funnel.stages.screening.describe import pass_rates
@@ -35,9 +35,11 @@ class Contest(Result):
 
     def sections(self) -> list[Section]:
         shown = self.metrics.rename({"relative_hit_rate": "relative"})
+        labelled = self.metrics.with_columns(words=pl.format("{}%", (100 * pl.col("hit_rate")).round(1)))
+        chart = Chart("bars", "Hit rates on held-out rows", labelled, "hit_rate", "learner", percent=("hit_rate",))
         return [
             Section("findings", lines=self.findings),
-            Section("metrics", "Accuracy on held-out rows", self.metrics, (), True, shown),
+            Section("metrics", "Accuracy on held-out rows", self.metrics, (), True, shown, charts=(chart,)),
         ]
 
 
@@ -104,8 +106,9 @@ def _paired(one: Array, other: Array) -> float | None:
 
 
 def _ranked(figures: Mapping[str, dict[str, Array]]) -> Contest:
-    rows = sorted(
-        ({"learner": name, **averaged(own)} for name, own in figures.items()), key=lambda row: -row["hit_rate"]
+    rows: list[dict[str, Any]] = sorted(
+        ({"learner": name, **averaged(own)} for name, own in figures.items()),
+        key=lambda row: -figures[row["learner"]]["hit_rate"].mean(),
     )
     findings = []
     for figure, column, words in (("hit_rate", "hit_p", "hit rate"), ("kl_percentage", "kl_p", "K-L percentage")):

@@ -29,7 +29,8 @@ class _Chain:
         size, customers = int(self.free.sum()), answers.customers
         if size > _MOST_PARAMETERS:
             raise OptionError(
-                f"An additive rule would have {size} partworths, and the limit is {_MOST_PARAMETERS}. Name fewer --features."
+                f"An additive rule would have {size} partworths, and the limit is {_MOST_PARAMETERS}. "
+                "Name fewer --features."
             )
         labels = np.array(["intercept", *(one.label for one in space.aspects[space.first_level[0] :])])[self.free]
         self.names = [f"{what}: {label}" for what in ("mean", "spread") for label in labels]

@@ -185,7 +185,7 @@ def _matched(holds: np.ndarray, word: int, patterns: np.ndarray, which: int) -> 
     rows = holds[word, -1]
     for place in range(patterns.shape[1]):
         rows &= holds[word, patterns[which, place]]
-    return rows  # type: ignore[no-any-return]
+    return rows
 
 
 @compiled

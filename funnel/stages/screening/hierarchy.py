@@ -51,7 +51,8 @@ def run(chain: Chain, answers: Answers, sweeps: int, watched: int | None = None)
         if r_hat <= _R_HAT or len(trace) * len(answers) > _MOST_ANSWER_SWEEPS:
             break
     caution = (
-        f"The chain mixed slowly: {len(trace):,} draws count as {effective:.0f} for the worst of the market's parameters, "
+        f"The chain mixed slowly: {len(trace):,} draws count as {effective:.0f} for the worst of the market's "
+        "parameters, "
         f"and R-hat is {r_hat:.2f}. Their figures are rough; the held-out rates show how well the rules predict."
     )
     return total / len(trace), Learnt(

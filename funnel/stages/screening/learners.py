@@ -10,7 +10,7 @@ from funnel.errors import log
 from funnel.stages.screening import tuning
 from funnel.stages.screening.answers import Answers, Learnt
 from funnel.stages.screening.customers import Docmp, lad, plain_rule
-from funnel.stages.screening.population import Population, balanced
+from funnel.stages.screening.population import Population
 from funnel.stages.screening.settings import LEARNERS, Settings
 
 _CUSTOMER_FOLDS = 10  # so many, since a rule from fewer answers matches less often
@@ -58,14 +58,8 @@ def _learners(answers: Answers, settings: Settings) -> tuple[Learner, Learner]:
     if settings.learner == "lad":
         return _both(lad, settings)
     module = import_module(f"funnel.stages.screening.{LEARNERS[settings.learner][0]}")
-    if hasattr(module, "COMPLEXITIES") and settings.complexity is None:
-        some = answers.some_customers(1_500) if settings.by else answers.thinned(500)
-        trials = [replace(settings, complexity=one, time_limit=0) for one in module.COMPLEXITIES]
-        weight = some.weight if settings.by else balanced(some)
-        chosen = tuning.best_of(
-            module.COMPLEXITIES, lambda own: [module.learn(own, one) for one in trials], some, 4, weight
-        )
-        settings = replace(settings, complexity=chosen)
+    if LEARNERS[settings.learner][0] == "mp_additive" and settings.complexity is None:
+        settings = replace(settings, complexity=module.best_complexity(answers, settings))
     return _both(module.learn, settings)
 
 

@@ -4,18 +4,23 @@ The variables are the partworths, the threshold, a ceiling on the importances, a
 not convex. Fixing each feature's best and worst level makes it so, and binary variables choose them where that fails.
 """
 
+import itertools
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from funnel.stages.quadrature import Array
+from funnel.stages.screening import tuning
 from funnel.stages.screening.answers import Answers, Learnt
 from funnel.stages.screening.customers import each_customer
 from funnel.stages.screening.partworths import additive_rule, importances
+from funnel.stages.screening.population import balanced
 from funnel.stages.screening.programmes import Profiles, profiles, silenced
 from funnel.stages.screening.settings import Settings
 
-COMPLEXITIES = (1e-4, 0.03, 0.1, 0.3)
+_COMPLEXITIES = (1e-4, 0.03, 0.1, 0.3)
 _SECONDS_EACH = 0.2  # of a search for the best and worst levels
 
 
@@ -27,7 +32,7 @@ class _Programme:
         lead = np.column_stack([own.levels, -np.ones(rows), np.zeros(rows)])
         self.margins = sparse.hstack([sparse.csc_array(np.vstack([-lead, lead])), sparse.eye_array(2 * rows)], "csc")
         firsts = self.space.first_level - self.space.first_level[0]
-        self.features = [np.arange(start, stop) for start, stop in zip(firsts, firsts[1:]) if stop > start + 1]
+        self.features = [np.arange(start, stop) for start, stop in itertools.pairwise(firsts) if stop > start + 1]
         self.solution, self.objective = np.zeros(len(self.cost)), np.inf
         self._solve(np.empty((0, len(self.cost))), np.empty(0))
 
@@ -107,6 +112,16 @@ def learn(answers: Answers, settings: Settings) -> Learnt:
         each_customer(
             spoilt[: int(settings.seconds(answers.customers) / _SECONDS_EACH)], lambda one: solved[one][0].search()
         )
-    rules = [additive_rule(answers.space, -one.solution[one.size] - 1e-6, one.worths) for one, _ in solved]
+    rules = [additive_rule(answers.space, -float(one.solution[one.size]) - 1e-6, one.worths) for one, _ in solved]
     objectives = None if q else np.array([one.objective for one, _ in solved])
     return Learnt(rules, "step", objectives=objectives, bounds=objectives, figures={"complexity": complexity})
+
+
+def best_complexity(answers: Answers, settings: Settings) -> float:
+    """By cross-validation, unless the answers show no noise: the lowest fits them all."""
+    some = answers.some_customers(1_500) if settings.by else answers.thinned(500)
+    trials = [replace(settings, complexity=one, time_limit=0) for one in _COMPLEXITIES]
+    if (some.matches(learn(some, replace(trials[0], learner="mp-additive")).rules, "step") == some.passed).all():
+        return _COMPLEXITIES[0]
+    weight = some.weight if settings.by else balanced(some)
+    return tuning.best_of(_COMPLEXITIES, lambda own: [learn(own, one) for one in trials], some, 4, weight)

@@ -36,7 +36,7 @@ def _cost(own: Profiles, acceptable: np.ndarray, least: int) -> float:
 
 
 def _optimal(own: Profiles, least: int, features: int, nodes: int) -> tuple[np.ndarray | None, float, float]:
-    """The acceptabilities, a bound on their cost, and about the seconds taken. A profile needs only its dearer slack."""
+    """The acceptabilities, a bound on their cost, and about the seconds taken. Only the dearer slack is needed."""
     wanted, (rows, levels) = own.prize > own.charge, own.levels.shape
     slacks = sparse.diags_array(np.where(wanted, least, features - least + 1.0))
     found = milp(

@@ -1,4 +1,4 @@
-"""What the mathematical programmes of Theme 4 share: each customer's distinct profiles, with the cost of each verdict."""
+"""What the programmes of Theme 4 share: each customer's distinct profiles, with the cost of each verdict."""
 
 import os
 from collections.abc import Iterator

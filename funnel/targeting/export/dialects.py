@@ -82,7 +82,7 @@ def translate(query: str, table: str, dialect: str) -> str:
     for node in _inside_out(tree):
         if isinstance(node, exp.Identifier) and node.quoted:
             if re.search(r"\$\{|\{[{%#]", node.name) and (
-                is_template or "${" in node.name and dialect in ("spark", "databricks")
+                is_template or ("${" in node.name and dialect in ("spark", "databricks"))
             ):
                 raise OptionError(f"The name {node.name!r} would be taken for a template. Rename it.")
             if upper and re.fullmatch(r"[a-z_][a-z\d_]*", node.name):  # as it would be stored if typed without quotes

@@ -48,7 +48,10 @@ def sql(
     if not ids and not carried:
         log.warning("The model has no id, so the scores come with the covariates. --id COL names an id.")
         carried = list(dict.fromkeys(column.name for column in export.columns))
-    query = f"-- Scores of the funnel model {model.fingerprint}\n{dialects.translate(export.query(ids, carried), table, dialect)}\n"
+    query = (
+        "-- Scores of the funnel model "
+        f"{model.fingerprint}\n{dialects.translate(export.query(ids, carried), table, dialect)}\n"
+    )
     if output is not None:
         with whole_file(Path(output)) as path:
             path.write_text(query, encoding="utf-8")

@@ -19,7 +19,7 @@ def _tidied(name: str) -> str:
 
 def _spellings(texts: Iterable[str]) -> list[str]:
     """As `_tidied` may give them. Whether `lower` knows letters beyond ASCII depends on the database's locale."""
-    found = {}
+    found: dict[str, None] = {}
     for text in texts:
         variants = (text, text.upper(), text.lower(), text.title(), text.casefold())
         found |= dict.fromkeys(
@@ -83,7 +83,10 @@ def customer(book: Rulebook, names: Sequence[str], layers: Layers) -> str:
             ["0" + own.lstrip("0")] if own.isdecimal() else [own] if own.isascii() else [own, name, own.upper()]
         )
     ]
-    listed = f"{table} AS (SELECT lower(spelt) AS spelt, min(place) AS place FROM (VALUES {', '.join(rows)}) AS t(spelt, place) GROUP BY lower(spelt))"
+    listed = (
+        f"{table} AS (SELECT lower(spelt) AS spelt, min(place) AS place FROM (VALUES {', '.join(rows)}) AS "
+        "t(spelt, place) GROUP BY lower(spelt))"
+    )
     return layers.join(f"{table}.place", [listed], f"LEFT JOIN {table} ON {table}.spelt = {key}")
 
 
@@ -117,10 +120,13 @@ def customers_match(match: Match, book: Rulebook, place: str, aspects: Sequence[
 
     listed, renamed = ", ".join(keys), ", ".join(f"{one} AS {name}_{one}" for one in keys)
     tables = [
-        f"{name}_votes AS (SELECT {listed}, {vote(low)} AS low, {vote(high)} AS high FROM (SELECT DISTINCT {listed} FROM PREVIOUS ) AS seen "
-        f"JOIN (VALUES {rows}) AS t(place, vote, part, needs, weight, {', '.join(f'bits{word}' for word in words)}) ON place = {owner} "
+        f"{name}_votes AS (SELECT {listed}, {vote(low)} AS low, "
+        f"{vote(high)} AS high FROM (SELECT DISTINCT {listed} FROM PREVIOUS ) AS seen "
+        f"JOIN (VALUES {rows}) AS t(place, vote, part, needs, weight, "
+        f"{', '.join(f'bits{word}' for word in words)}) ON place = {owner} "
         f"GROUP BY {listed}, vote, part)",
-        f"{name} AS (SELECT {renamed}, sum(low) + sum(high - low) * {sql.number(match.average)} AS matched FROM {name}_votes GROUP BY {listed})",
+        f"{name} AS (SELECT {renamed}, sum(low) + sum(high - low) * {sql.number(match.average)} AS matched FROM "
+        f"{name}_votes GROUP BY {listed})",
     ]
     return layers.join(
         f"{name}.matched", tables, f"JOIN {name} ON {' AND '.join(f'{name}_{one} = {one}' for one in keys)}"

@@ -54,7 +54,7 @@ def score_spark(
     scores = frame.sparkSession.sql(query, frame=named)
     if no_rank:
         return scores
-    depth, order = Depth() if top is None else Depth.of(top), [functions.desc("score"), _PLACE]
+    depth, order = Depth() if top is None else Depth.of(top), [functions.desc("score"), column(_PLACE)]
     listed = scores.orderBy(*order).limit(depth.count) if depth.count else scores
     total, rank = functions.col(f"{_PLACE}_total"), functions.row_number().over(Window.orderBy(*order))
     listed = listed.crossJoin(frame.agg(functions.count("*").alias(f"{_PLACE}_total"))).withColumn(

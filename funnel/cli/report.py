@@ -1,0 +1,23 @@
+from typing import Any
+
+from funnel.cli.messages import call, say
+from funnel.cli.options import MONEY, OUTCOMES, SOURCE, WEIGHT, Data, ModelFile, many, one, switch, with_options
+from funnel.errors import OptionError
+from funnel.results import Section
+
+OWN = {
+    "output": one("FILE", "The HTML file to write.", "--output", "-o"),
+    "compare": switch("--compare", "Also fit and compare the three kinds of model, which takes fifteen fits."),
+    "vary": many("COL[=LEVELS]", "A covariate to draw a target curve for. Default: the three that matter most."),
+}
+
+
+@with_options(OWN, MONEY, WEIGHT, OUTCOMES, SOURCE)
+def command(model: ModelFile, data: Data = None, **options: Any) -> None:
+    """Write a page of findings and charts to hand on."""
+    from funnel.reporting.text import as_text
+
+    if "output" not in options:
+        raise OptionError("Name the page to write, as in -o report.html.")
+    print(as_text([Section("findings", "Findings", lines=call("report", model, data, **options).findings)]))
+    say(f"Saved {options['output']}.")
