@@ -9,7 +9,7 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(BIN)/pytest -q -n 2
 
-# Needs PostgreSQL's server programs and Java 17. The servers it starts are thrown away.
+# Needs PostgreSQL's server programs, Java 17 and Chromium. The servers it starts are thrown away.
 test-engines: .venv/installed-engines
 	$(BIN)/pytest -q -m engines
 

@@ -120,7 +120,7 @@ def _lines(axes: Any, chart: Chart, frame: pl.DataFrame) -> None:
     for own in groups.values():
         along, few = own[chart.x].to_numpy(), len(own) <= 15
         lines += axes.plot(
-            x,
+            along,
             own[chart.y].to_numpy(),
             marker="o" if few else "",
             markersize=3.5,

@@ -1,0 +1,97 @@
+"""Every command that reads a table, from the command line and from Python, on five shapes and three sizes.
+
+    python benchmarks/everything.py [SHAPE ...] [ROWS ...]
+
+Each job runs once, in a process of its own. Python's time is of the call alone, after the import; the command's is of
+the whole process, and so is the peak memory. The default fit and `compare` stop at 100,000 rows;
+batch.py has the default fit of ten million.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from timing import measured
+
+from funnel.studies.designs import passes
+
+CALL = """
+import json, logging, sys, time, funnel
+name, arguments, options = json.loads(sys.argv[1])
+function = getattr(funnel, name)
+logging.getLogger("funnel").setLevel(logging.ERROR)
+start = time.perf_counter()
+function(*arguments, **options)
+print(time.perf_counter() - start)
+"""
+# Numbers, the levels of each category, stages, the first stage's intercept, the file's ending, and the most rows.
+SHAPES = {
+    "rare": (6, [5], 2, -2.7, "parquet", 10_000_000),
+    "csv": (5, [4, 12], 3, 0.0, "csv", 10_000_000),
+    "wide": (200, [], 2, 0.0, "parquet", 100_000),
+    "levels": (3, [150, 5000], 2, -0.3, "parquet", 100_000),
+    "five": (5, [], 5, 0.6, "parquet", 100_000),
+}
+
+
+def write(shape, rows, path):
+    numbers, levels, stages, first, ending, _ = SHAPES[shape]
+    random = np.random.default_rng(rows)
+    x = random.standard_normal((numbers, rows)).round(3)
+    indices = np.array([(0.4 if stage else max(first, -1.5) if rows < 10_000 else first) + 0.5 * x[stage] for stage in range(stages)])
+    columns = {"id": np.arange(rows), **{f"x{number}": own for number, own in enumerate(x)}}
+    for number, count in enumerate(levels):
+        codes = (count * random.random(rows) ** 2).astype(int)
+        indices[-1] += random.normal(0, 0.2, count)[codes]
+        columns[f"kind{number}"] = pl.Series([f"level {code}" for code in range(count)]).gather(codes)
+    outcomes = passes(indices, (0.3,) * (stages * (stages - 1) // 2), random)
+    getattr(pl.DataFrame(columns | {f"y{stage}": own for stage, own in enumerate(outcomes)}), f"write_{ending}")(path)
+
+
+def jobs(shape, rows, data, folder):
+    """Each job's name, function, arguments and options."""
+    model, one, other = (str(folder / name) for name in ("model.json", "one.parquet", "other.parquet"))
+    bare = [f"y{stage}" for stage in range(SHAPES[shape][2])]
+    named = [f"y{stage} ~ x{stage}" for stage in range(len(bare))]
+    named[-1] += " + kind0" * (shape != "levels" and bool(SHAPES[shape][1]))
+    yield "check", "check", [data], {"stages": bare, "id": "id"}
+    yield "fit --method ml", "fit", [data], {"stages": named, "id": "id", "method": "ml", "output": model}
+    if rows <= 100_000:
+        yield "fit", "fit", [data], {"stages": bare, "id": "id", "output": model}
+        yield "compare --method ml", "compare", [data], {"stages": named, "method": "ml", "folds": 2}
+    yield "show", "show", [model], {}
+    yield "sql", "sql", [model], {"table": "prospects", "goal": bare[:4][-1]}
+    yield "score", "score", [model, data], {"output": one}
+    yield "score --top", "score", [model, data], {"output": other, "top": rows // 10, "given": "y0"}
+    yield "overlap", "overlap", [one, other], {}
+    yield "evaluate", "evaluate", [model, data], {}
+    yield "target", "target", [model, data], {"vary": "x0"}
+    yield "influence", "influence", [model, data], {"change": "x1+=1"}
+    yield "report", "report", [model, data], {"vary": "x0", "value": 50, "cost": 1, "output": str(folder / "report.html")}
+    yield "screen", "screen", [data], {"outcome": "y0", "exclude": ["id", *bare[1:]]}
+
+
+def timed(function, arguments, options):
+    words = [
+        word
+        for name, given in options.items()
+        for value in (given if isinstance(given, list) else [given])
+        for word in ("--stage" if name == "stages" else f"--{name}", value)
+    ]
+    command = measured(function, *arguments, *words)
+    call = subprocess.run([sys.executable, "-c", CALL, json.dumps([function, arguments, options])], check=True, capture_output=True)
+    return f"{float(call.stdout):7.2f} s {command.seconds:7.2f} s {command.gigabytes:6.2f} GB"
+
+
+print(f"{'':38}   Python   command    memory")
+for shape in [word for word in sys.argv[1:] if word in SHAPES] or SHAPES:
+    for rows in [int(word) for word in sys.argv[1:] if word.isdigit()] or (1_000, 100_000, 10_000_000):
+        with tempfile.TemporaryDirectory() as name:
+            if rows <= SHAPES[shape][-1]:
+                write(shape, rows, data := f"{name}/rows.{SHAPES[shape][-2]}")
+                for label, *job in jobs(shape, rows, data, Path(name)):
+                    print(f"{shape:7}{rows:>10,} {label:20}{timed(*job)}", flush=True)

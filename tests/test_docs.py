@@ -1,0 +1,67 @@
+"""The manual's examples run, its links lead somewhere, and its command reference is the command line's."""
+
+import json
+import re
+import runpy
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.fixture(scope="session")
+def demo_folder(tmp_path_factory):
+    import funnel
+
+    funnel.demo(folder := tmp_path_factory.mktemp("demo"))
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
+def test_the_examples_run(page, run, monkeypatch, demo_folder):
+    ran, names = 0, {}
+    for language, code in blocks(page):
+        if language == "python":
+            exec(code, names)
+            ran += 1
+        for words in [shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines()] if language == "sh" else []:
+            if words == ["funnel", "demo"]:  # made once for all pages
+                shutil.copytree(demo_folder, "funnel-demo")
+            elif words[:1] == ["cd"]:
+                monkeypatch.chdir(words[1])
+            elif words[:1] == ["funnel"]:
+                done = run(*words[1:])
+                assert done.code == 0, (words, done.err)
+                ran += 1
+    assert ran
+
+
+def test_the_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for cell in json.loads((ROOT / "docs/tutorial.ipynb").read_text(encoding="utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert len(names["best"]) == 500
+
+
+def test_the_command_reference_is_current():
+    reference = runpy.run_path(str(ROOT / "docs/commands.py"))["reference"]()
+    assert reference == (ROOT / "docs/commands.md").read_text(encoding="utf-8"), "Run python docs/commands.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for address in re.findall(r"\]\(([^)]+)\)", page.read_text(encoding="utf-8")):
+        name, _, anchor = address.partition("#")
+        assert (target := page.parent / name if name else page).exists(), address
+        titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], address
