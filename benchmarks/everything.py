@@ -57,7 +57,7 @@ def jobs(shape, rows, data, folder):
     model, one, other = (str(folder / name) for name in ("model.json", "one.parquet", "other.parquet"))
     bare = [f"y{stage}" for stage in range(SHAPES[shape][2])]
     named = [f"y{stage} ~ x{stage}" for stage in range(len(bare))]
-    named[-1] += " + kind0" * (shape != "levels" and bool(SHAPES[shape][1]))
+    named[-1] += " + kind0" * (shape != "levels" and bool(SHAPES[shape][1]) and rows > 10_000)
     yield "check", "check", [data], {"stages": bare, "id": "id"}
     yield "fit --method ml", "fit", [data], {"stages": named, "id": "id", "method": "ml", "output": model}
     if rows <= 100_000:

@@ -10,8 +10,8 @@ OWN = {
     "by": one("COL", "Learn a rule for each customer that this column names."),
     "learner": many(
         "NAME",
-        "docmp, lad, tree, hb-doc, or hb- or mp- and then disjunctive, conjunctive, subset, additive or "
-        "q-compensatory. Default: hb-doc with --by, and otherwise, or given one of its options, docmp.",
+        "docmp (the default), lad, tree, hb-doc, or hb- or mp- and then disjunctive, conjunctive, subset, additive or "
+        "q-compensatory.",
     ),
     "compare": switch("--compare", "Compare the learners named, or all, on held-out rows."),
     "holdout": one("SQL", "Compare on the rows that meet this condition, in place of four folds."),

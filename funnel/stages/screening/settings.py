@@ -48,8 +48,7 @@ class Settings:
     def of(cls, options: Mapping[str, Any], seed: int) -> "Settings":
         known = [one.name for one in fields(cls) if one.name != "seed"]
         given = {find(name, known, "option of screen"): value for name, value in options.items() if value is not None}
-        usual = "hb-doc" if "by" in given and not {*_PROGRAMME} & set(given) else "docmp"
-        learner = given["learner"] = find(str(given.get("learner", usual)), list(LEARNERS), "learner")
+        learner = given["learner"] = find(str(given.get("learner", "docmp")), list(LEARNERS), "learner")
         for name in [name for name in known[2:] if name in given and name not in LEARNERS[learner]]:
             refuse(f"does not apply to --learner {learner}", **{name: True})
         if "by" not in given:

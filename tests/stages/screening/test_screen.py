@@ -10,7 +10,7 @@ import funnel
 from funnel.stages.screening.accuracy import hit_figures
 
 FEATURES = ["f1", "f2", "f3", "f4"]
-STAGES = ["considered ~ screen(f1, f2, f3, f4, by=customer, learner=docmp) + age", "applied ~ discount", "bought ~ age"]
+STAGES = ["considered ~ screen(f1, f2, f3, f4, by=customer) + age", "applied ~ discount", "bought ~ age"]
 
 
 @pytest.fixture(scope="module")
@@ -162,7 +162,7 @@ def test_the_commands(run):
     learnt = run(
         "screen", "survey.csv", "--outcome", "considered", "--by", "customer", "--where", "holdout = 0", "-o", "s.json"
     )
-    assert learnt.code == 0 and "Must-haves" in learnt.out and "R-hat" in learnt.out
+    assert learnt.code == 0 and "Must-haves" in learnt.out and "Proven optimal" in learnt.out
     assert json.loads(run("show", "s.json", "--format", "json").out)["b1"] == funnel.load("s.json").b1
     assert "match" in run("score", "s.json", "survey.csv", "--by", "customer", "--top", 1).out.splitlines()[0]
     judged = json.loads(run("evaluate", "s.json", "survey.csv", "--where", "holdout = 1", "--format", "json").out)
