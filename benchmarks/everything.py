@@ -42,7 +42,9 @@ def write(shape, rows, path):
     numbers, levels, stages, first, ending, _ = SHAPES[shape]
     random = np.random.default_rng(rows)
     x = random.standard_normal((numbers, rows)).round(3)
-    indices = np.array([(0.4 if stage else max(first, -1.5) if rows < 10_000 else first) + 0.5 * x[stage] for stage in range(stages)])
+    indices = np.array(
+        [(0.4 if stage else max(first, -1.5) if rows < 10_000 else first) + 0.5 * x[stage] for stage in range(stages)]
+    )
     columns = {"id": np.arange(rows), **{f"x{number}": own for number, own in enumerate(x)}}
     for number, count in enumerate(levels):
         codes = (count * random.random(rows) ** 2).astype(int)
@@ -71,7 +73,12 @@ def jobs(shape, rows, data, folder):
     yield "evaluate", "evaluate", [model, data], {}
     yield "target", "target", [model, data], {"vary": "x0"}
     yield "influence", "influence", [model, data], {"change": "x1+=1"}
-    yield "report", "report", [model, data], {"vary": "x0", "value": 50, "cost": 1, "output": str(folder / "report.html")}
+    yield (
+        "report",
+        "report",
+        [model, data],
+        {"vary": "x0", "value": 50, "cost": 1, "output": str(folder / "report.html")},
+    )
     yield "screen", "screen", [data], {"outcome": "y0", "exclude": ["id", *bare[1:]]}
 
 
@@ -83,7 +90,9 @@ def timed(function, arguments, options):
         for word in ("--stage" if name == "stages" else f"--{name}", value)
     ]
     command = measured(function, *arguments, *words)
-    call = subprocess.run([sys.executable, "-c", CALL, json.dumps([function, arguments, options])], check=True, capture_output=True)
+    call = subprocess.run(
+        [sys.executable, "-c", CALL, json.dumps([function, arguments, options])], check=True, capture_output=True
+    )
     return f"{float(call.stdout):7.2f} s {command.seconds:7.2f} s {command.gigabytes:6.2f} GB"
 
 

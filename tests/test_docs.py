@@ -32,7 +32,11 @@ def test_the_examples_run(page, run, monkeypatch, demo_folder):
         if language == "python":
             exec(code, names)
             ran += 1
-        for words in [shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines()] if language == "sh" else []:
+        for words in (
+            [shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines()]
+            if language == "sh"
+            else []
+        ):
             if words == ["funnel", "demo"]:  # made once for all pages
                 shutil.copytree(demo_folder, "funnel-demo")
             elif words[:1] == ["cd"]:

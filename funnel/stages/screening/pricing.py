@@ -16,10 +16,13 @@ from funnel.stages.screening.space import Space
 from funnel.stages.threads import in_order
 
 
+def set_count(space: Space) -> int:
+    return sum(math.comb(len(space.features), size) for size in range(1, space.size + 1))
+
+
 def effort(space: Space, rows: int) -> float:
     """Of one pass, in steps of about a nanosecond."""
-    sets = sum(math.comb(len(space.features), size) for size in range(1, space.size + 1))
-    return sets * (rows + 300.0) + 5 * space.count
+    return set_count(space) * (rows + 300.0) + 5 * space.count
 
 
 def cells(space: Space) -> int:

@@ -9,6 +9,7 @@ from funnel.errors import log
 from funnel.stages.quadrature import Array
 from funnel.stages.screening.answers import Answers, Learnt
 from funnel.stages.screening.population import Population, balanced
+from funnel.stages.screening.pricing import set_count
 from funnel.stages.screening.settings import Settings
 
 POPULATION_FOLDS = 4
@@ -34,14 +35,21 @@ def best_of(
 
 
 def population_docmp(answers: Answers, settings: Settings) -> Learnt:
-    """Down a ladder of γc on each fold, until held-out errors rise. The folds' patterns then start the full search."""
+    """Down a ladder of γc on each fold, until held-out errors rise or time runs out.
+
+    The folds' patterns then start the full search.
+    """
     work = 1e9 * settings.seconds(0)
-    some, total = answers.thinned(_TUNING_ROWS), float(answers.weight.sum())
+    some, total = (
+        answers.thinned(int(np.clip(2e7 / set_count(answers.space), 2_000, _TUNING_ROWS))),
+        float(answers.weight.sum()),
+    )
     parts = [some.split(fold, POPULATION_FOLDS)[0] for fold in range(POPULATION_FOLDS)]
     searches, weight = [Population(part, settings.most) for part in parts], balanced(answers)
     ladder = [settings.complexity] if settings.complexity is not None else _ladder(total, float(weight.min()))
     trials: list[tuple[float, list[Learnt], np.ndarray, list[np.ndarray]]] = []
     errors: list[float] = []
+    left = max(1.5 * work, 1e10)
     for complexity in ladder:
         log.info("Trying a complexity of %.3g on held-out rows", complexity)
         shares = [part.weight.sum() / total for part in parts]
@@ -52,7 +60,12 @@ def population_docmp(answers: Answers, settings: Settings) -> Learnt:
         errors.append(wrong.sum() if all(one.rules[0][0].clauses for one in folds) else np.inf)
         best = int(np.argmin(errors))
         patterns = max(len(one.rules[0][0].clauses) for one in folds)
-        if not errors[-1] or (len(errors) - best > 1 and patterns > 2 + 1.5 * max(map(len, trials[best][3]))):
+        left -= sum(one.used for one in searches)
+        if (
+            (left < 0 and errors[best] < np.inf)
+            or not errors[-1]
+            or (len(errors) - best > 1 and patterns > 2 + 1.5 * max(map(len, trials[best][3])))
+        ):
             break
     # The simplest that is not clearly worse than the best: within half a standard error of their difference.
     best = int(np.argmin(errors)) if np.isfinite(min(errors)) else len(errors) - 1

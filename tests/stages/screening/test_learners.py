@@ -90,8 +90,7 @@ def test_hb_doc_recovers_its_parameters_and_the_markets_pattern():
         considered=pattern | (pl.col("profile") == pl.col("customer"))
     )
     rules = funnel.screen(shared.filter(~pattern | (pl.col("customer") > 1)), **SURVEY, learner="hb-doc")
-    assert ( funnel.score(rules, shared.filter(pattern, customer=1))["match"].min() > 0.5
-    )
+    assert funnel.score(rules, shared.filter(pattern, customer=1))["match"].min() > 0.5
 
 
 def test_hb_docs_moves_sample_the_exact_posterior(monkeypatch):
@@ -107,7 +106,9 @@ def test_hb_docs_moves_sample_the_exact_posterior(monkeypatch):
     shown, passed = np.array([[0, 0], [0, 1], [1, 0], [1, 1], [0, 0]]), np.array([1, 1, 0, 0, 0])
     data = pl.DataFrame(np.tile(shown, (100, 1))).with_columns(who=np.arange(500) // 5, y=np.tile(passed, 100))
     found = funnel.score(
-        funnel.screen(data, "y", by="who", features=["column_0", "column_1"], max_size=2, learner="hb-doc"), data, no_rank=True
+        funnel.screen(data, "y", by="who", features=["column_0", "column_1"], max_size=2, learner="hb-doc"),
+        data,
+        no_rank=True,
     )
     patterns = [
         (own, np.all((shown == own) | (np.array(own) < 0), 1)) for own in itertools.product([-1, 0, 1], repeat=2)
