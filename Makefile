@@ -28,9 +28,9 @@ wheel: .venv/installed-lint
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e .
+	$(BIN)/pip install --quiet --no-compile -e .
 	touch $@
 
 .venv/installed-%: .venv/installed
-	$(BIN)/pip install --quiet -e ".[$*]"
+	$(BIN)/pip install --quiet --no-compile -e ".[$*]"
 	touch $@

@@ -152,7 +152,11 @@ def _links(model: Model) -> Part:
         if lower * upper > 0
     ]
     section = Section(
-        "links", "Links between stages", model.correlations, model.findings, charts=(pictures.link_chart(model),)
+        "links",
+        "Links between stages",
+        model.correlations.drop("std_error"),
+        model.findings,
+        charts=(pictures.link_chart(model),),
     )
     return findings, [section] * bool(model.pairs)
 

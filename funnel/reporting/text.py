@@ -1,6 +1,7 @@
 """Sections for a terminal."""
 
 import itertools
+import re
 import shutil
 import textwrap
 from collections.abc import Sequence
@@ -45,7 +46,18 @@ def _table(header: list[tuple[str, bool]], rows: list[list[str]], width: int) ->
 def _wrapped(cell: str, size: int) -> list[str]:
     if cell_len(cell) <= size:
         return [cell]
-    return [part for line in textwrap.wrap(cell, size, break_on_hyphens=False) for part in chop_cells(line, size)]
+    lines = [""]
+    words = (
+        part
+        for word in re.split(r"(?<= )", cell)
+        for part in (re.split(r"(?<=[_(:])", word) if cell_len(word.rstrip()) > size else [word])
+    )
+    for part in (
+        piece for word in words for piece in ([word] if cell_len(word.rstrip()) <= size else chop_cells(word, size))
+    ):
+        lines += [""] * (cell_len((lines[-1] + part).rstrip()) > size)
+        lines[-1] += part
+    return [line.rstrip() for line in lines]
 
 
 def as_text(sections: Sequence[Section]) -> str:

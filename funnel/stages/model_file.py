@@ -68,7 +68,7 @@ def _is_sound(match: Match, model: Model) -> bool:
         and all(abs(sum(vote.share for vote in rule) - 1) < 1e-6 for rule in rules)
         and all(vote.share >= 0 for vote in votes)
         and all(0 <= one < len(match.aspects) for vote in votes for clause in vote.clauses for one in clause.aspects)
-        and 0 < match.b2 <= match.b1 < 1
+        and all(0 < b2 <= b1 < 1 for b1, b2 in ((match.b1, match.b2), match.fitted))
         and 0 <= match.average <= 1
     )
 
@@ -112,7 +112,7 @@ def _verify(model: Model) -> None:
             require(keys.issuperset(inputs(piece.expression)), f"{piece.name} reads an unknown column")
     screens = [piece.name for one in model.equations for piece in one.pieces if isinstance(piece.expression, Match)]
     require(
-        all(one.stage in stages and one.customers and "held out" in one.rates for one in model.screens),
+        all(one.stage in stages and one.customers and "new offers" in one.rates for one in model.screens),
         "a screen is incomplete",
     )
     require(

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
+from msgspec.structs import replace
 from scipy.special import ndtri
 
 from funnel.errors import OptionError, log, raise_together, refuse
@@ -84,11 +85,11 @@ def screen(
 def _as_model(training: Training, found: Screened, seed: int) -> Screen:
     """A probit on the match, under which matches pass at the rate b1 and the rest at b2."""
     assert training.outcomes
-    share, b1, b2 = found.account.rates["held out"]
+    share, b1, b2 = found.account.rates["new offers"]
     rates, counts = np.array([b2, b1]), np.array([1 - share, share]) * sum(training.outcomes.count(0)[:2]) + 1
     drawn = np.random.default_rng(seed).beta(rates * counts + 0.5, (1 - rates) * counts + 0.5, (_DRAWS, 2))
     point, *draws = np.diff(ndtri(np.vstack([rates, drawn]).clip(1e-12, 1 - 1e-12)), prepend=0).tolist()
-    piece = Piece("screen", found.match, share, (share * (1 - share)) ** 0.5)
+    piece = Piece("screen", replace(found.match, fitted=(b1, b2)), share, (share * (1 - share)) ** 0.5)
     columns = [column for key, column in training.columns.items() if key in inputs(found.match)]
     return Screen(
         kind="independent",

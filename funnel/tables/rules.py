@@ -40,7 +40,7 @@ def linked(total: str, link: Link) -> str:
     return f"CASE WHEN {total} > 0 THEN 1e0 ELSE 0e0 END"
 
 
-def shared_sql(rule: Rule, aspects: Sequence[str], link: Link, average: str) -> str:
+def shared_sql(rule: Rule, aspects: Sequence[str], link: Link, average: float) -> str:
     """One rule for all rows. `aspects` are 1, 0 or NULL. A vote that a NULL could turn counts as `average`."""
 
     def holds(clause: Clause) -> str:
@@ -53,7 +53,7 @@ def shared_sql(rule: Rule, aspects: Sequence[str], link: Link, average: str) -> 
     def match(vote: Vote) -> str:
         if link == "any":
             either = sql.balanced("OR", [holds(clause) for clause in vote.clauses] or ["false"])
-            return f"CASE {either} WHEN true THEN 1e0 WHEN false THEN 0e0 ELSE {average} END"
+            return f"CASE {either} WHEN true THEN 1e0 WHEN false THEN 0e0 ELSE {sql.number(average)} END"
         parts = [f"CASE WHEN {holds(one)} THEN {sql.number(one.weight)} ELSE 0e0 END" for one in vote.clauses]
         return linked(sql.balanced("+", parts or ["0e0"]), link)
 
@@ -114,12 +114,12 @@ def listed_sql(own: str, market: Rule, aspects: Sequence[str], link: Link, avera
     return f"list_reduce({both}, lambda __low, __high: __low + (__high - __low) * {sql.number(average)})"
 
 
-def on_probit_scale(match: str, b1: float, b2: float) -> str:
-    """A term that is 0 at no match and 1 at a match, under which a probit passes b2 + (b1 - b2) match in between.
+def on_probit_scale(match: str, rates: tuple[float, float], fitted: tuple[float, float]) -> str:
+    """A term under which a probit passes b2 + (b1 - b2) match. It is 1 and 0 at the `fitted` b1 and b2.
 
     Tukey's p^0.14 - (1 - p)^0.14 stands in for the normal quantile, which SQL lacks.
     """
-    high, low = (rate**0.14 - (1 - rate) ** 0.14 for rate in (b1, b2))
+    (b1, b2), (high, low) = rates, (rate**0.14 - (1 - rate) ** 0.14 for rate in fitted)
     if abs(high - low) < 1e-6:
         return match
     rate = f"({sql.number(b2)} + {sql.number(b1 - b2)} * {match})"

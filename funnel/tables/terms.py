@@ -66,10 +66,14 @@ class Match(Node, frozen=True):
     aspects: tuple[Level | Gap | Range, ...]
     rule: rules.Rule
     link: rules.Link
-    b1: float  # the pass rate of matches, held out
+    b1: float  # the pass rate of new offers that match
     b2: float  # and of the rest
+    fitted: tuple[float, float]  # the b1 and b2 of the matches that the stage was fitted on
     average: float  # the share of training rows that match
     book: str | None = None
+
+    def term(self, match: str) -> str:
+        return rules.on_probit_scale(match, (self.b1, self.b2), self.fitted)
 
 
 Expression = Constant | Value | Gap | Level | Call | Arithmetic | Clamp | Range | Match
@@ -145,13 +149,10 @@ def to_sql(expression: Expression, changed: Mapping[str, str] | None = None) -> 
                 f"{cell} {sign} {sql.number(end)}" for sign, end in ((">", above), ("<=", up_to)) if end is not None
             ]
             return f"CAST({' AND '.join(tests + [f'{cell} IS NOT NULL'] * (gaps or not tests))} AS DOUBLE)"
-        case Match(b1=b1, b2=b2):
-            term = rules.on_probit_scale("__match", b1, b2)
-            if expression.book or len(expression.rule) > 1 or expression.link == "logistic":
-                return f"list_transform([{match_sql(expression, changed)}], lambda __match: {term})[1]"
-            aspects = [to_sql(aspect, changed) for aspect in expression.aspects]
-            average = rules.on_probit_scale(sql.number(expression.average), b1, b2)
-            return rules.shared_sql(expression.rule, aspects, expression.link, average)
+        case Match():
+            return (
+                f"list_transform([{match_sql(expression, changed)}], lambda __match: {expression.term('__match')})[1]"
+            )
 
 
 def match_sql(match: Match, changed: Mapping[str, str] | None = None) -> str:
@@ -159,7 +160,7 @@ def match_sql(match: Match, changed: Mapping[str, str] | None = None) -> str:
     aspects = [to_sql(aspect, changed) for aspect in match.aspects]
     if match.book:
         return rules.listed_sql(sql.name(match.book), match.rule, aspects, match.link, match.average)
-    return rules.shared_sql(match.rule, aspects, match.link, sql.number(match.average))
+    return rules.shared_sql(match.rule, aspects, match.link, match.average)
 
 
 def walk(expression: Expression) -> Iterator[Expression]:

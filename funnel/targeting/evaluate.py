@@ -96,7 +96,7 @@ class Evaluation(Result):
                 "gains",
                 f"Gains and lift, {last['stage']} (95% intervals of the lift)",
                 self.gains,
-                shown=gains,
+                shown=gains.with_columns(pl.col("rows", "passed").round().cast(int)),
                 charts=(held,),
             ),
             Section(

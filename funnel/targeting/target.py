@@ -179,7 +179,9 @@ class _Search:
         levels = covariate.levels(text, low, high, _POINTS)
         if covariate.category and not text:
             codes = covariate.category.codes(map(str, levels))
-            return Axis([level for level in levels if codes[str(level)] in seen.values] or levels, False)
+            present = [level for level in levels if codes[str(level)] in seen.values]
+            # A table with one level throughout, such as today's product, says nothing about which are possible.
+            return Axis(present if len(present) > (len(self.seen) == 1) else levels, False)
         return Axis(
             levels,
             len(levels) == _POINTS

@@ -16,7 +16,7 @@ SAVED = Path(__file__).parent / "saved"
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*.json")), ids=lambda path: path.stem)
 def test_models_of_every_released_format_open_whole_and_score_the_same(path, tmp_path):
     """Never refresh these files: they stand for the models that users have saved."""
-    model, expected = funnel.load(path), pl.read_csv(SAVED / "scores.csv")
+    model, expected = funnel.load(path), pl.read_csv(SAVED / ("scores.csv" if path.stem < "v2" else "scores_v2.csv"))
     assert funnel.score(model, expected, no_rank=True)["score"].to_list() == pytest.approx(
         expected[path.stem].to_list(), abs=1e-9
     )
@@ -59,7 +59,8 @@ JUNK = st.sampled_from([None, -1, 0, 7, 1e300, "", "x'); DROP TABLE t; --", "a\0
 @settings(max_examples=250)
 @given(st.data())
 def test_a_tampered_model_scores_or_raises_our_error(tmp_path, data):
-    document = node = json.loads((SAVED / "v1_bayes_dependent.json").read_text())
+    name = data.draw(st.sampled_from(["v1_bayes_dependent", "v2_ml_screened", "v2_screen_docmp"]))
+    document = node = json.loads((SAVED / f"{name}.json").read_text())
     while True:
         key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
         if not (isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 9))):
@@ -69,7 +70,7 @@ def test_a_tampered_model_scores_or_raises_our_error(tmp_path, data):
     (tmp_path / "model.json").write_text(json.dumps(document))
     try:
         model = funnel.load(tmp_path / "model.json")
-        assert "model" in repr(model)
+        assert "opened" in repr(model) or "Coefficients" in repr(model)
         scores = funnel.score(model, pl.read_csv(SAVED / "scores.csv"), no_rank=True)
     except FunnelError:
         return

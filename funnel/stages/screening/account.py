@@ -42,18 +42,18 @@ class Account(Struct, frozen=True, forbid_unknown_fields=True):
     learner: str
     by: str | None
     customers: tuple[Customer, ...]  # a population is one
-    rates: dict[str, tuple[float, float, float]]  # in training and held out: the share that match, b1 and b2
+    rates: dict[str, tuple[float, float, float]]  # the share that match, b1 and b2, by the kind of rows
     must_haves: dict[str, float]  # the share of customers who need the aspect in every pattern
     figures: dict[str, float]
     parameters: tuple[tuple[str, float, float, float], ...] = ()
 
     @property
     def b1(self) -> float:
-        return self.rates["held out"][1]
+        return self.rates["new offers"][1]
 
     @property
     def b2(self) -> float:
-        return self.rates["held out"][2]
+        return self.rates["new offers"][2]
 
     @property
     def gap(self) -> float | None:
@@ -106,7 +106,9 @@ class Account(Struct, frozen=True, forbid_unknown_fields=True):
             lines = [f"{self.stage}: a rule for each of {len(self.customers):,} customers, by {self.learner}."]
         else:
             lines = [f"{self.stage}, by {self.learner}: {self.customers[0].sentence}."]
-        lines.append(f"On held-out rows, {self.b1:.1%} of matches pass (b1), and {self.b2:.1%} of the rest (b2).")
+        lines.append(
+            f"Of new rows that match, {self.b1:.1%} are expected to pass (b1), and {self.b2:.1%} of the rest (b2)."
+        )
         if self.gap == 0:
             lines.append(f"Proven optimal at a complexity of {self.figures['complexity']:.3g}.")
         elif self.gap:

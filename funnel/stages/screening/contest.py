@@ -13,7 +13,7 @@ from funnel.errors import DataError, OptionError, find, hushed, listed, log
 from funnel.results import Chart, Result, Section
 from funnel.stages.quadrature import Array
 from funnel.stages.screening.accuracy import averaged, cut, hit_figures
-from funnel.stages.screening.describe import pass_rates
+from funnel.stages.screening.describe import all_rates
 from funnel.stages.screening.learners import learn
 from funnel.stages.screening.reading import read
 from funnel.stages.screening.settings import LEARNERS, Settings
@@ -78,7 +78,9 @@ def contest(training: Training, rivals: Sequence[Settings], holdout: str | None)
         for held in splits:
             with hushed():
                 learnt = learn(own := answers.take(~held), settings, tested=False)
-            above = 0.5 if learnt.held_out is None else cut(settings.learner, *pass_rates(own, learnt.held_out)[1:])
+            above = (
+                cut(settings.learner, *all_rates(own, learnt, settings)["new offers"][1:]) if learnt.parameters else 0.5
+            )
             matches[held] = answers.matches(learnt.rules, learnt.link, np.flatnonzero(held)) > above
         known = answers if marked is None else answers.take(~splits[0])
         null = known.per_customer(known.passed) / known.per_customer(np.ones(len(known))).clip(1e-300)

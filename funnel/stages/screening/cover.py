@@ -12,7 +12,7 @@ from funnel.stages.quadrature import Array
 from funnel.stages.screening.bits import add, compiled, lowest, packed, total, totals
 from funnel.stages.screening.duals import ascend, lower_bound, simplex
 
-_SIMPLEX_ROWS = 200
+_SIMPLEX_ROWS = 300
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _search(
     )
     _copy(all_rows, rows[0]), _copy(all_alive, alive[0]), _copy(first_duals, duals[0])
     counts[0], depth, length, best, used, steps = len(all_alive), 0, 0, ceiling, 0.0, 60
-    deepest = -1
+    deepest, favoured = -1, np.empty(size)
     while depth >= 0 and (used < work or (depth > deepest and ceiling == np.inf)):  # one dive gives a first cover
         deepest = depth if depth > deepest else most
         here, own = rows[depth], alive[depth]
@@ -123,6 +123,11 @@ def _search(
         if kept < 2 or depth + 2 > most or 2 * cheapest >= goal:  # no two more sets can pay
             depth -= 1
             continue
+        if used >= work and (depth or 40 * sweep > work):  # the first dive ends greedily
+            path[depth], counts[depth] = pick, kept
+            _descend(sets, cost, depth, path, rows, alive, counts, duals, paid, floor)
+            depth += 1
+            continue
         wanting = 0
         for row in range(size):
             if (here[row >> 6] >> (row & 63)) & 1 and prize[row] > 0.005 * cheapest:
@@ -138,34 +143,53 @@ def _search(
         floor[depth] = max(floor[depth], paid[depth] + bound)
         counts[depth] = 0
         for row in range(size):
-            rivals[row] = 0
+            rivals[row] = favoured[row] = 0
         for i in range(kept):
             if bound + max(0.0, reduced[i] - displaced) < goal:
                 own[counts[depth]], reduced[counts[depth]] = own[i], reduced[i] - taken[i] * (wanting <= _SIMPLEX_ROWS)
                 add(sets, own[i], here, rivals, 1.0)
+                if reduced[counts[depth]] < -0.01:
+                    add(sets, own[i], here, favoured, 1.0)
                 counts[depth] += 1
         if not counts[depth]:
             depth -= 1
             continue
-        # The row that is dearest to leave and has the fewest sets, and then the most promising of those.
+        # Of the rows that the relaxation covers, the dearest with the fewest sets; then the most promising of those.
         target, urgency = 0, -1.0
         for row in range(size):
-            need = duals[depth, row] + 0.1 * prize[row]
+            need = (duals[depth, row] + 0.1 * prize[row]) * (1 if favoured[row] else 1e-6)
             if rivals[row] and need > urgency * rivals[row]:
                 target, urgency = row, need / rivals[row]
         pick = -1
         for i in range(counts[depth]):
             if (sets[own[i], target >> 6] >> (target & 63)) & 1 and (pick < 0 or reduced[i] < reduced[pick]):
                 pick = i
-        path[depth] = one = own[pick]
+        path[depth] = own[pick]
         counts[depth] -= 1
         _copy(own[pick + 1 : counts[depth] + 1], own[pick:])
-        _copy(own[: counts[depth]], alive[depth + 1]), _copy(duals[depth], duals[depth + 1])
-        for word in range(words):
-            rows[depth + 1, word] = here[word] & ~sets[one, word]
-        paid[depth + 1], floor[depth + 1], counts[depth + 1] = paid[depth] + cost[one], floor[depth], counts[depth]
+        _descend(sets, cost, depth, path, rows, alive, counts, duals, paid, floor)
         depth += 1
     return chosen[:length], best, best if depth < 0 else min(best, floor[0]), used
+
+
+@compiled
+def _descend(
+    sets: np.ndarray,
+    cost: Array,
+    depth: int,
+    path: np.ndarray,
+    rows: np.ndarray,
+    alive: np.ndarray,
+    counts: np.ndarray,
+    duals: Array,
+    paid: Array,
+    floor: Array,
+) -> None:
+    """Make the child that takes the set `path[depth]`."""
+    _copy(alive[depth, : counts[depth]], alive[depth + 1]), _copy(duals[depth], duals[depth + 1])
+    for word in range(rows.shape[1]):
+        rows[depth + 1, word] = rows[depth, word] & ~sets[path[depth], word]
+    paid[depth + 1], floor[depth + 1], counts[depth + 1] = paid[depth] + cost[path[depth]], floor[depth], counts[depth]
 
 
 @compiled

@@ -2,17 +2,30 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from funnel.stages.quadrature import Array
 from funnel.stages.screening.account import Customer, Pattern
 from funnel.stages.screening.answers import Answers, Learnt
+from funnel.stages.screening.settings import Settings
 from funnel.stages.screening.space import Space
 from funnel.tables.rules import Clause, Vote
 
+Rates = tuple[float, float, float]  # the share of rows that match, b1 and b2
 
-def pass_rates(answers: Answers, matches: Array) -> tuple[float, float, float]:
+
+def all_rates(answers: Answers, learnt: Learnt, settings: Settings) -> dict[str, Rates]:
+    assert learnt.held_out is not None
+    training, held = (
+        _pass_rates(answers, own) for own in (answers.matches(learnt.rules, learnt.link), learnt.held_out)
+    )
+    share = _new_share(answers, learnt, settings.seed) if settings.by else training[0]
+    return {"training": training, "held out": held, "new offers": _new_rates(share, held, training)}
+
+
+def _pass_rates(answers: Answers, matches: Array) -> Rates:
     """The share that match, b1 and b2, by least squares. A row's worth of the overall rate keeps them off 0 and 1."""
     weight, total = answers.weight, answers.weight.sum()
     sides, rate, row = np.array([matches, 1 - matches]), weight @ answers.passed / total, total / len(answers)
@@ -21,6 +34,38 @@ def pass_rates(answers: Answers, matches: Array) -> tuple[float, float, float]:
     edge = min(rate, 1 - rate) / (len(answers) + 1)
     b1, b2 = np.clip([b1, b2] if b1 > b2 else [rate, rate], edge, 1 - edge).tolist()
     return float(weight @ matches / total), b1, b2
+
+
+def _new_share(answers: Answers, learnt: Learnt, seed: int) -> float:
+    """The share of new offers that match: of other customers' profiles or, where all saw the same, of reshuffled ones."""
+    random, shares = np.random.default_rng(seed), []
+    seen = answers.customer * len(answers) + answers.profile
+    for _ in range(1 + 20_000 // len(answers)):
+        others = random.permutation(len(answers))
+        repeats = np.isin(answers.customer * len(answers) + answers.profile[others], seen).mean()
+        bins = (
+            answers.bins.take(others, 1)
+            if repeats < 0.5
+            else np.ascontiguousarray(random.permuted(answers.bins, axis=1))
+        )
+        shares.append(
+            np.average(replace(answers, bins=bins).matches(learnt.rules, learnt.link), weights=answers.weight)
+        )
+    return float(np.mean(shares))
+
+
+def _new_rates(share: float, held: Rates, training: Rates) -> Rates:
+    """b1 and b2 under which new offers pass as often as the old did, given the `share` of them that match.
+
+    A rule from all answers finds patterns that one from fewer misses, above all in an orthogonal design, where a
+    held-out profile may take half of a pattern's evidence with it. Its rest then pass less often than the held-out rest.
+    """
+    before, b1, b2 = held
+    rate = before * b1 + (1 - before) * b2
+    if b1 == b2 or not 0 < share < 1:
+        return share, b1, b2
+    b2 = float(np.clip((rate - share * b1) / (1 - share), min(b2, training[2]), rate))
+    return share, float(np.clip((rate - (1 - share) * b2) / share, rate, max(b1, training[1]))), b2
 
 
 def customers(answers: Answers, learnt: Learnt, names: Sequence[str]) -> list[Customer]:

@@ -70,14 +70,9 @@ def _both(learner: Callable[[Answers, Settings], Learnt], settings: Settings) ->
 def _customers_docmp(answers: Answers, settings: Settings) -> tuple[Learner, Learner]:
     if (complexity := settings.complexity) is None:
         some = answers.some_customers(7_000)
-        ladder = [
-            0.5,
-            1.0,
-            1.5,
-            2.5,
-            *(2.0**power for power in range(2, 20) if 2**power < len(some) / some.customers / 16),
-        ]
-        ladder = [float(np.median(answers.weight)) * one for one in ladder]
+        rows, unit = len(some) / some.customers, float(np.median(answers.weight))
+        ladder = [0.5, 1.0, 1.5, 2.5, *(2.0**power for power in range(2, 30) if 2**power < rows / 16)]
+        ladder = [unit * one for one in ladder if one >= rows / 256]  # a lower one would fit the noise, and slowly
         complexity = tuning.best_of(
             ladder, lambda own: Docmp(own, settings).quickly(ladder), some, _CUSTOMER_FOLDS, some.weight
         )

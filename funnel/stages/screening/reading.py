@@ -12,7 +12,7 @@ from funnel.stages.screening.answers import Answers, distinct_rows
 from funnel.stages.screening.features import Feature, of_category, of_number
 from funnel.stages.screening.settings import Settings
 from funnel.stages.screening.space import Space
-from funnel.tables import columns, limits, sql
+from funnel.tables import cells, columns, limits, sql
 from funnel.tables.arrays import as_numpy
 from funnel.tables.columns import Category, Number, code_sql, key_sql
 from funnel.tables.training import Screening, Training
@@ -61,7 +61,7 @@ def _customers(training: Training, by: str, answered: str) -> tuple[list[str], l
     table = training.table
     column = table.column(by)
     key, cell = key_sql(table, column), table.text(column)
-    nameless = f"{answered} AND coalesce({key}, '') = ''"
+    nameless = f"{answered} AND {cells.is_gap(table, column)}"
     if table.rows(f"SELECT 1 FROM {table.source} WHERE {nameless} LIMIT 1"):
         raise DataError(f"--by {by} has {table.example(nameless, cell)}. Fill it in, or use --where.")
     found = table.rows(

@@ -44,10 +44,7 @@ def learn(training: Training, screening: Screening, seed: int) -> Screened:
     whole = learners.learn(answers, settings)
     held = whole.held_out
     assert held is not None
-    rates = {
-        "training": describe.pass_rates(answers, answers.matches(whole.rules, whole.link)),
-        "held out": describe.pass_rates(answers, held),
-    }
+    rates = describe.all_rates(answers, whole, settings)
     account = Account(
         stage,
         screening.label,
@@ -86,8 +83,10 @@ def _stored(learnt: Learnt, reading: Reading, account: Account, number: int) -> 
     own = tuple(tuple(map(renumbered, rule)) for rule in learnt.rules)
     book = Rulebook(account.by, number, len(used), tuple(reading.keys), own) if account.by else None
     aspects = tuple(reading.everyone.space.aspects[one].test for one in used)
-    average = account.rates["training"][0]
-    return Match(aspects, _market(own), learnt.link, account.b1, account.b2, average, book.key if book else None), book
+    average, fitted = account.rates["new offers"][0], account.rates["held out"][1:]
+    return Match(
+        aspects, _market(own), learnt.link, account.b1, account.b2, fitted, average, book.key if book else None
+    ), book
 
 
 def _market(own: Sequence[Rule]) -> Rule:
@@ -111,7 +110,7 @@ def _cautions(account: Account, rows: int) -> list[str]:
             f"The gap is {account.gap:.2%}: no rule has an objective that is lower by more."
         )
     rate = share * b1 + (1 - share) * b2
-    if (b1 - b2) ** 2 * rows * share * (1 - share) < 4 * rate * (1 - rate):
+    if (b1 - b2) ** 2 * rows * share * (1 - share) < 2.5**2 * rate * (1 - rate):
         cautions.append(f"{account.stage}: on held-out rows, matches do not clearly pass more often than the rest.")
     if account.learner == "lad" and not account.by and share * b1 < 0.5 * rate:
         cautions.append(
@@ -129,7 +128,7 @@ def with_matches(training: Training, found: Sequence[Screened]) -> Training:
     table.connection.execute(f"CREATE TEMP TABLE {stored} AS FROM {stored}_once")
     table.connection.unregister(f"{stored}_once")
     for column, one in zip(held, found):
-        readings[f"n:{one.account.term}"] = rules.on_probit_scale(column, one.match.b1, one.match.b2)
+        readings[f"n:{one.account.term}"] = rules.on_probit_scale(column, one.match.fitted, one.match.fitted)
     joined = replace(table, source=f"(FROM {table.source} POSITIONAL JOIN {stored})")
     return replace(training, table=joined, readings=readings)
 

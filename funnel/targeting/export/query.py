@@ -130,9 +130,9 @@ class Export:
         if books:
             value = reading.customers_match(match, books[0], self.read[books[0].key], aspects, self.layers)
         else:
-            value = self.layers.let(rules.shared_sql(match.rule, aspects, match.link, pieces.number(match.average)))
+            value = self.layers.let(rules.shared_sql(match.rule, aspects, match.link, match.average))
         self.outputs |= {"match": value} if isinstance(self.model, Screen) else {}
-        return rules.on_probit_scale(value, match.b1, match.b2)
+        return match.term(value)
 
     def _chances(self, limits: Sequence[str]) -> list[str]:
         """Of passing each stage and all before. As in `Chances.logs`, none exceeds the one before."""

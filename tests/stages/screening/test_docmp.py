@@ -104,6 +104,11 @@ def test_result_4_some_doc_rule_fits_any_consideration_set(answers):
     assert not errors(answers, 3).any() and not errors(answers, 3, "lad").any()
 
 
+def test_customers_with_hundreds_of_noisy_answers_get_proven_rules():
+    data = funnel.simulate("screening", layout="gps", customers=4, profiles=400, seed=1)
+    assert funnel.screen(data, "considered", by="customer", complexity=4).gap == 0
+
+
 def test_a_search_that_is_cut_short_says_so_and_its_gap_holds():
     random = np.random.default_rng(0)
     data = profiles(random, [4] * 6, 400).with_columns(y=random.random(400) < 0.3)

@@ -15,7 +15,7 @@ STAGES = ["considered ~ screen(f1, f2, f3, f4, by=customer) + age", "applied ~ d
 
 @pytest.fixture(scope="module")
 def survey():
-    data = funnel.simulate("screening", customers=150, profiles=48, holdout=96, stages=3, seed=1)
+    data = funnel.simulate("screening", customers=150, profiles=32, holdout=96, stages=3, seed=1)
     return data.filter(holdout=0), data.filter(holdout=1)
 
 
@@ -138,7 +138,8 @@ def test_targets_offers_and_influence_go_through_the_rules(funnel_model, survey)
     )
     grid = grid.with_columns(funnel.score(funnel_model, grid, no_rank=True)["score"])
     means = grid.group_by("f1", "f2").agg(pl.col("score").mean()).sort("score")
-    assert tuple(funnel.target(funnel_model, people, ["f1", "f2"]).optimum["level"]) == means.row(-1)[:2]
+    f1, f2 = funnel.target(funnel_model, people, ["f1", "f2"]).optimum["level"]
+    assert means.filter(f1=f1, f2=f2)["score"].item() == pytest.approx(means["score"].max())
     best = funnel.score(funnel_model, people, best="f1", set="f2=a", no_rank=True, reasons=1)
     assert best["score"].to_list() == pytest.approx(
         grid.filter(f2="a").group_by("customer").max().sort("customer")["score"]
