@@ -20,10 +20,9 @@ lint: .venv/installed-lint
 	$(BIN)/lint-imports
 
 # The wheel must work alone: in an environment of its own, outside the checkout.
-wheel: .venv/installed-lint
+wheel:
 	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
-	$(BIN)/python -m build --wheel --outdir "$$away" > "$$away/build.log"; \
-	$(BIN)/python -m venv "$$away/env"; cd "$$away"; \
+	$(PYTHON) -m venv "$$away/env"; "$$away/env/bin/pip" wheel --quiet --no-deps --wheel-dir "$$away" .; cd "$$away"; \
 	env/bin/pip install --quiet --no-compile ./*.whl; env/bin/funnel demo > demo.log; test -s funnel-demo/list.csv
 
 .venv/installed: pyproject.toml

@@ -66,6 +66,7 @@ def test_the_command_reference_is_current():
 def test_links_lead_somewhere(page):
     for address in re.findall(r"\]\(([^)]+)\)", page.read_text(encoding="utf-8")):
         name, _, anchor = address.partition("#")
-        assert (target := page.parent / name if name else page).exists(), address
+        target = page.parent / name if name else page
+        assert target.exists(), address
         titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], address

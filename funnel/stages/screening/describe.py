@@ -37,7 +37,7 @@ def _pass_rates(answers: Answers, matches: Array) -> Rates:
 
 
 def _new_share(answers: Answers, learnt: Learnt, seed: int) -> float:
-    """The share of new offers that match: of other customers' profiles or, where all saw the same, of reshuffled ones."""
+    """The share of new offers that match: of others' profiles or, where all saw the same, of reshuffled ones."""
     random, shares = np.random.default_rng(seed), []
     seen = answers.customer * len(answers) + answers.profile
     for _ in range(1 + 20_000 // len(answers)):
@@ -58,7 +58,7 @@ def _new_rates(share: float, held: Rates, training: Rates) -> Rates:
     """b1 and b2 under which new offers pass as often as the old did, given the `share` of them that match.
 
     A rule from all answers finds patterns that one from fewer misses, above all in an orthogonal design, where a
-    held-out profile may take half of a pattern's evidence with it. Its rest then pass less often than the held-out rest.
+    held-out profile may take half of a pattern's evidence with it. Held-out rows then overstate b2.
     """
     before, b1, b2 = held
     rate = before * b1 + (1 - before) * b2
