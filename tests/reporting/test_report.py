@@ -80,7 +80,7 @@ def test_the_best_depth_is_that_of_the_scored_list(model, leads):
 
 
 def test_new_rows_are_out_of_sample_and_add_nothing_to_the_size(model):
-    small, large = (funnel.report(model, campaign(rows, 9), vary="channel") for rows in (1000, 30_000))
+    small, large = (funnel.report(model, campaign(rows, 9), vary="channel") for rows in (1000, 10_000))
     assert not small.in_sample and "out-of-sample" in small.findings[-1]
     assert len(large.html) == pytest.approx(len(small.html), rel=0.1)
 

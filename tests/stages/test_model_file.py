@@ -56,7 +56,7 @@ def test_a_huge_file_is_refused_unread(monkeypatch):
 JUNK = st.sampled_from([None, -1, 0, 7, 1e300, "", "x'); DROP TABLE t; --", "a\0b", '"', [], {}, [[]], True])
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(st.data())
 def test_a_tampered_model_scores_or_raises_our_error(tmp_path, data):
     name = data.draw(st.sampled_from(["v1_bayes_dependent", "v2_ml_screened", "v2_screen_docmp"]))

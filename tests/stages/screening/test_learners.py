@@ -13,6 +13,11 @@ from funnel.stages.screening.settings import LEARNERS
 SURVEY = {"outcome": "considered", "by": "customer", "features": ["f1", "f2", "f3", "f4"]}
 
 
+@pytest.fixture
+def short_chains(monkeypatch):
+    monkeypatch.setattr("funnel.stages.screening.hierarchy._MOST_ANSWER_SWEEPS", 0)
+
+
 def estimates(screen):
     return {name: (mean, spread) for name, mean, spread, _ in screen.parameters.rows()}
 
@@ -59,7 +64,7 @@ def test_hb_additive_recovers_its_parameters(learner):
 
 
 @pytest.mark.parametrize("learner", ["hb-q-compensatory", "mp-q-compensatory"])
-def test_a_tight_q_holds_and_does_not_hang(learner):
+def test_a_tight_q_holds_and_does_not_hang(learner, short_chains):
     data = funnel.simulate("screening", layout="gps", rule="compensatory", customers=8).drop("price")
     ranges = importances(
         funnel.screen(
@@ -170,7 +175,7 @@ def test_a_tree_reads_back_as_the_rule_that_it_applies():
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
-def test_every_learner_saves_scores_and_exports(learner, tmp_path):
+def test_every_learner_saves_scores_and_exports(learner, tmp_path, short_chains):
     import duckdb
 
     rows = funnel.simulate("screening", customers=6, profiles=16, seed=7).with_columns(

@@ -38,7 +38,7 @@ def agree(engine, model, rows, **options):
 @pytest.mark.parametrize(("stages", "given"), [(1, 0), (2, 0), (3, 0), (4, 0), (3, 2), (4, 3)])
 def test_dependent_stages_with_extreme_covariates(engine, stages, given):
     if (engine[0], given) == ("spark", 3):
-        stages, given = 2, 1  # Spark takes over 20 seconds to plan the finest integral of four stages
+        pytest.skip("Spark takes over 20 seconds to plan the finest integral of four stages")
     rows = design(stages).draw(2000, stages).select(pl.col("^x.*$"))
     extremes = np.random.default_rng(0).choice([0, 1e-300, 5.5, 9, 38, 1e3, 1e100], (200, stages)) * np.resize(
         [1, -1, -1], (200, stages)
