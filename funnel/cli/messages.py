@@ -1,6 +1,7 @@
 """Notices and progress on stderr."""
 
 import logging
+import os
 import re
 import sys
 import time
@@ -69,5 +70,7 @@ def call(name: str, *arguments: Any, **options: Any) -> Any:
     """Run the function that a command is a shell over, with its messages shown."""
     from importlib import import_module
 
+    if (threads := options.get("threads", 0)) > 0:  # these libraries size their pools when they are imported
+        os.environ.update(dict.fromkeys(["POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS"], str(threads)))
     with shown():
         return getattr(import_module("funnel"), name)(*arguments, **options)

@@ -65,7 +65,7 @@ def within_limits(connection: Connection, given_only: bool = False) -> Iterator[
     limits = resources.current()
     given = {"threads": limits.threads, "memory_limit": limits.memory}
     settings = {name: value for name, value in _settings(limits).items() if given[name] or not given_only}
-    before = {name: connection.execute(f"SELECT current_setting('{name}')").fetchall()[0][0] for name in settings}
+    before = {name: _setting(connection, name) for name in settings}
     for name, value in settings.items():
         connection.execute(f"SET {name} = '{value}'")
     try:
@@ -73,7 +73,15 @@ def within_limits(connection: Connection, given_only: bool = False) -> Iterator[
     finally:
         for name, value in before.items():
             with suppress(duckdb.Error):
-                connection.execute(f"SET {name} = '{value}'")
+                connection.execute(
+                    f"RESET {name}"
+                )  # a size reads back rounded, so the default is better restored whole
+                if _setting(connection, name) != value:
+                    connection.execute(f"SET {name} = '{value}'")
+
+
+def _setting(connection: Connection, name: str) -> Any:
+    return connection.execute(f"SELECT current_setting('{name}')").fetchall()[0][0]
 
 
 def _quiet(connection: Connection) -> Connection:

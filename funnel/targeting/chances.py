@@ -8,11 +8,13 @@ import numpy as np
 from funnel.stages.model import Model
 from funnel.stages.orthant import TAIL, Orthant
 from funnel.stages.quadrature import Array
+from funnel.tables import resources
 
 if TYPE_CHECKING:
     from funnel.targeting.vectorised import Program
 
 _COMPILED_FROM = 3e8
+_COMPILED_BYTES = 700_000_000  # under a tighter limit, Numba would take too much of it
 FARTHEST = 1e3  # an index beyond this decides the stage as surely, and squares of it stay exact enough
 _CHUNK = 32_768
 
@@ -29,8 +31,8 @@ class Chances:
 
     def expect(self, rows: int) -> None:
         """Load the compiled loop, if it saves more on this many rows than the half second that it takes."""
-        size = len(self.orthants)
-        if rows * 5.0**size > _COMPILED_FROM and not self.orthants[-1].independent and size <= 5:
+        size, has_room = len(self.orthants), resources.current().share(1, _COMPILED_BYTES) >= _COMPILED_BYTES
+        if rows * 5.0**size > _COMPILED_FROM and has_room and not self.orthants[-1].independent and size <= 5:
             from funnel.targeting.vectorised import Program
 
             self.program = Program(self.orthants)

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
-import numba
 import numpy as np
 
+from funnel.stages.compiling import compiled
 from funnel.stages.orthant import Orthant
 from funnel.stages.quadrature import Array
 from funnel.stages.unrolled import FARTHEST, LEAST_EXPONENT, tail_ratio, unroll
@@ -13,7 +14,7 @@ from funnel.stages.unrolled import FARTHEST, LEAST_EXPONENT, tail_ratio, unroll
 _SUM, _TIMES, _EXP, _CDF = range(4)
 _ROWS = 256  # always this many at once, so that equal rows get equal roundings and stay tied
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
-_compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "nnan", "nsz"})
+_compiled = partial(compiled, fastmath={"contract", "nnan", "nsz"})
 
 
 class Program:

@@ -1,6 +1,7 @@
 """Drawing from the posterior: chains on the surrogate, weighted by the exact likelihood, until the checks pass."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +20,7 @@ from funnel.stages.estimates import SHOWN
 from funnel.stages.likelihood import log_likelihoods
 from funnel.stages.maxima import Surface
 from funnel.stages.quadrature import Array
+from funnel.stages.threads import cores
 
 EFFECTIVE_DRAWS = 100  # at the least, of every quantity; four times as many where draws are cheap
 R_HAT = 1.05
@@ -176,7 +178,9 @@ class Sampler:
             for count in map(len, np.array_split(range(draws), 4)):
                 pieces.append(self.run(count, thin))
                 self._learn(joined([self.history, pieces[-1]]).take(slice(-2048, None)))
-                weighing += [pool.submit(self.log_weights, pieces[-1])] if log_weights is not None else []
+                if log_weights is not None:
+                    weighing.append(pool.submit(copy_context().run, self.log_weights, pieces[-1]))
+                    wait(weighing if cores() == 1 else [])
         if log_weights is not None:
             log_weights += [one.result() for one in weighing]
         return joined(pieces)

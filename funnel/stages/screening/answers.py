@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
-from funnel.stages.screening.bits import compiled
 from funnel.stages.screening.space import Space
 from funnel.tables.rules import Link, Rule
 

@@ -1,14 +1,9 @@
 """Sets of rows as bits in 64-bit words, and the compiled loops over them."""
 
-from collections.abc import Callable
-from typing import Any
-
-import numba
 import numpy as np
 
+from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
-
-compiled: Callable[[Callable[..., Any]], Any] = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 def packed(holds: np.ndarray) -> np.ndarray:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
-from funnel.stages.screening.bits import add, compiled, lowest, packed, total, totals
+from funnel.stages.screening.bits import add, lowest, packed, total, totals
 from funnel.stages.screening.duals import ascend, lower_bound, simplex
 
 _SIMPLEX_ROWS = 300

@@ -5,10 +5,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
 from funnel.stages.screening import cover
 from funnel.stages.screening.answers import Answers, Learnt
-from funnel.stages.screening.bits import compiled, lowest, packed, total, totals
+from funnel.stages.screening.bits import lowest, packed, total, totals
 from funnel.stages.screening.settings import Settings
 from funnel.stages.threads import in_order
 from funnel.tables.rules import Clause, Link, Rule, Vote, any_of

@@ -5,8 +5,9 @@ Both leave the bound to `lower_bound`, which holds for any duals, so neither rou
 
 import numpy as np
 
+from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
-from funnel.stages.screening.bits import add, compiled, total
+from funnel.stages.screening.bits import add, total
 
 
 @compiled

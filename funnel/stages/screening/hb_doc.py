@@ -10,10 +10,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import gammaln
 
+from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
 from funnel.stages.screening import hierarchy
 from funnel.stages.screening.answers import Answers, Learnt
-from funnel.stages.screening.bits import compiled, count, lowest, packed
+from funnel.stages.screening.bits import count, lowest, packed
 from funnel.stages.screening.customers import each_customer
 from funnel.stages.screening.settings import Settings
 from funnel.stages.screening.space import Space

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import betaincinv
 
+from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
 from funnel.stages.screening import hierarchy
 from funnel.stages.screening.answers import Answers, Learnt
-from funnel.stages.screening.bits import compiled
 from funnel.stages.screening.settings import Settings
 from funnel.stages.screening.space import Space
 from funnel.tables.rules import Clause

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
-from funnel.stages.screening.bits import compiled
 from funnel.stages.screening.space import Space
 from funnel.stages.threads import in_order
 
