@@ -28,6 +28,7 @@ COMMANDS = (
     "replicate",
 )
 
+_stopped_by: list[int] = []
 app = typer.Typer(
     help="Fit a marketing funnel, and decide whom to contact. Start with `funnel demo`.",
     no_args_is_help=True,
@@ -55,6 +56,7 @@ def _root(version: bool = typer.Option(False, "--version", help="Show the versio
 
 def _stop(number: int, _: object) -> None:
     """Unwind, so that transactions roll back and partial files go."""
+    _stopped_by.append(number)
     say("Stopped. Nothing half-written is kept.")
     sys.exit(128 + number)
 
@@ -67,5 +69,9 @@ def main() -> None:
     except FunnelError as error:
         say(f"Error: {error}")
         sys.exit(2)
+    except RuntimeError as error:
+        if "Query interrupted" not in str(error):  # what DuckDB makes of a signal that comes during a query
+            raise
+        sys.exit(128 + (_stopped_by or [signal.SIGINT])[0])
     finally:
         gc.freeze()  # nor is there any worth collecting at exit

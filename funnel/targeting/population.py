@@ -85,7 +85,7 @@ class Population:
 
         Any arithmetic on the figures applies to all versions alike, and `estimate` reads the result.
         """
-        rows = int(np.clip(3_000 // len(scenarios), 150, 1_000))
+        rows = int(np.clip(3_000 // len(scenarios), 150, 1_000)) // (3 if self.forecast.stages > 4 else 1)
         (((weights,), found),) = self.forecast.stream(
             self._part(segment, rows), scenarios, [WEIGHT], self.forecast.pieces
         )

@@ -29,6 +29,7 @@ from funnel.targeting.optimum import Axis, Cell, best_cell
 from funnel.targeting.population import SEGMENT, WEIGHT, Population, estimate
 
 _POINTS = 41
+_SEARCHED_ROWS = 2_000_000  # about how many a search scores, however small the table
 
 
 @dataclass(frozen=True, repr=False)
@@ -144,6 +145,8 @@ def find_target(
     for covariate in asked:
         if covariate.key not in forecast.readings:
             raise OptionError(f"{covariate.name} acts only after the goal, '{model.equations[goal].stage}'.")
+    if stages > 3:
+        forecast.chances.expect(_SEARCHED_ROWS)
     with single_blas():
         search = _Search(Population(forecast, weight, by), asked, -1 if amounts else goal)
         frames = search.frames()
