@@ -84,8 +84,9 @@ def spark(tmp_path_factory):
     settings = {"spark.ui.enabled": False, "spark.sql.shuffle.partitions": 1, "spark.driver.host": "127.0.0.1"}
     settings |= {
         "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("spark")),
-        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     }
+    settings["spark.sql.codegen.factoryMode"] = "NO_CODEGEN"  # compiling each query takes longer than running it
     with SparkSession.builder.master("local[1]").config(map=settings).getOrCreate() as session:
         yield session
 
