@@ -73,9 +73,7 @@ def within_limits(connection: Connection, given_only: bool = False) -> Iterator[
     finally:
         for name, value in before.items():
             with suppress(duckdb.Error):
-                connection.execute(
-                    f"RESET {name}"
-                )  # a size reads back rounded, so the default is better restored whole
+                connection.execute(f"RESET {name}")  # a size reads back rounded, so a default is restored whole
                 if _setting(connection, name) != value:
                     connection.execute(f"SET {name} = '{value}'")
 

@@ -69,7 +69,7 @@ class Match(Node, frozen=True):
     b1: float  # the pass rate of new offers that match
     b2: float  # and of the rest
     fitted: tuple[float, float]  # the b1 and b2 of the matches that the stage was fitted on
-    average: float  # the share of training rows that match
+    average: float  # the share of new offers that match
     book: str | None = None
 
     def term(self, match: str) -> str:

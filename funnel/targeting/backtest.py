@@ -53,8 +53,8 @@ def labelled_forecast(model: Model, table: Table, outcomes: Outcomes, stages: in
     return forecast
 
 
-def labelled_source(forecast: Forecast, outcomes: Outcomes) -> str:
-    return forecast.source({"progress": outcomes.progress, "weight": outcomes.weight or "1e0"})
+def labelled_source(forecast: Forecast, outcomes: Outcomes, **carried: str) -> str:
+    return forecast.source({**carried, "progress": outcomes.progress, "weight": outcomes.weight or "1e0"})
 
 
 def backtests(

@@ -8,6 +8,7 @@ from funnel.tables import sql
 from funnel.tables.columns import Rulebook, key_sql
 from funnel.tables.outcomes import Outcomes
 from funnel.tables.terms import Match, match_sql
+from funnel.targeting.backtest import labelled_source
 from funnel.targeting.forecast import Forecast
 
 
@@ -21,7 +22,7 @@ def hits(forecast: Forecast, outcomes: Outcomes) -> pl.DataFrame:
         stage, carried = model.stages.index(account.stage), {"customer": "0", "place": "1"}
         for book in (one for one in model.columns if isinstance(one, Rulebook) and one.key == match.book):
             carried = {"customer": key_sql(table, table.column(book.name)), "place": book.position_sql(table)}
-        source = forecast.source(carried | {"progress": outcomes.progress, "weight": outcomes.weight or "1e0"})
+        source = labelled_source(forecast, outcomes, **carried)
         cell = (
             f"2 * ({match_sql(match)} > {sql.number(cut(account.learner, match.b1, match.b2))})::INTEGER + "
             f"(progress > {2 * stage + 1})::INTEGER"

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -52,7 +53,7 @@ class Scorer:
         """The column that a list is ranked by."""
         return "gain" if self.baseline else "expected_profit" if self.forecast.amounts else "score"
 
-    @property
+    @cached_property
     def _match(self) -> str | None:
         """SQL for whether each row matches, where the model is a screen and there is one offer."""
         model = self.forecast.model

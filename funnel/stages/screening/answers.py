@@ -60,7 +60,7 @@ class Answers:
     @cached_property
     def levels(self) -> np.ndarray:
         """(features, rows): each row's levels, numbered through all features."""
-        return np.asarray(self.bins + (self.space.first_level[:-1] - self.space.first_level[0])[:, None])
+        return np.asarray(self.bins + self.space.level_starts[:, None])
 
     def per_customer(self, values: np.ndarray) -> Array:
         return np.bincount(self.customer, self.weight * values, self.customers).astype(float)

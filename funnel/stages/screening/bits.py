@@ -13,6 +13,11 @@ def packed(holds: np.ndarray) -> np.ndarray:
     return words.view(np.int64)
 
 
+def full(rows: int) -> np.ndarray:
+    """The set of all rows."""
+    return np.asarray(packed(np.ones((1, rows), bool))[0])
+
+
 def unpacked(words: np.ndarray, rows: int) -> np.ndarray:
     return np.unpackbits(np.ascontiguousarray(words).view(np.uint8), -1, rows, bitorder="little").view(bool)
 

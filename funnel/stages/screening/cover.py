@@ -10,7 +10,7 @@ import numpy as np
 
 from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
-from funnel.stages.screening.bits import add, lowest, packed, total, totals
+from funnel.stages.screening.bits import add, full, lowest, total, totals
 from funnel.stages.screening.duals import ascend, lower_bound, simplex
 
 _SIMPLEX_ROWS = 300
@@ -38,7 +38,7 @@ def solve(
 
     `work` limits the search, in steps of about a nanosecond, so that a result never depends on the clock.
     """
-    rows = packed(np.ones((1, len(prize)), bool))[0]
+    rows = full(len(prize))
     alive = _undominated(
         sets, cost, prize, rows, np.argsort(cost - totals(sets, rows, prize), kind="stable"), work + 1e6
     )

@@ -9,7 +9,7 @@ from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
 from funnel.stages.screening import cover
 from funnel.stages.screening.answers import Answers, Learnt
-from funnel.stages.screening.bits import lowest, packed, total, totals
+from funnel.stages.screening.bits import full, lowest, packed, total, totals
 from funnel.stages.screening.settings import Settings
 from funnel.stages.threads import in_order
 from funnel.tables.rules import Clause, Link, Rule, Vote, any_of
@@ -134,7 +134,7 @@ class Docmp:
             paid = [charge.sum() + each if plain[0].clauses else prize.sum() for each in complexities]
             return [(plain, cover.Cover(np.empty(0), one, one, 0)) for one in paid]
         masks, conditions = self.patterns.of(rows, prize - charge, min(complexities))
-        cost = totals(masks, packed(np.ones((1, len(prize)), bool))[0], charge)
+        cost = totals(masks, full(len(prize)), charge)
         covers = [cover.solve(masks, cost + each, prize, self.most, work) for each in complexities]
         return [(any_of([space.pattern(own) for own in conditions[one.chosen].tolist()]), one) for one in covers]
 

@@ -25,14 +25,14 @@ class _Chain:
     def __init__(self, answers: Answers, q: float | None, random: np.random.Generator) -> None:
         self.answers, self.q, self.random, space = answers, q, random, answers.space
         self.free = np.ones(1 + space.widths.sum(), bool)  # the intercept, then the levels
-        self.free[1 + space.first_level[:-1] - space.first_level[0]] = False
+        self.free[1 + space.level_starts] = False
         size, customers = int(self.free.sum()), answers.customers
         if size > _MOST_PARAMETERS:
             raise OptionError(
                 f"An additive rule would have {size} partworths, and the limit is {_MOST_PARAMETERS}. "
                 "Name fewer --features."
             )
-        labels = np.array(["intercept", *(one.label for one in space.aspects[space.first_level[0] :])])[self.free]
+        labels = np.array(["intercept", *(one.label for one in space.aspects[space.first_level :])])[self.free]
         self.names = [f"{what}: {label}" for what in ("mean", "spread") for label in labels]
         self.columns = np.vstack([np.zeros(len(answers), int), 1 + answers.levels]).T
         places = (self.columns + len(self.free) * answers.customer[:, None]).ravel()

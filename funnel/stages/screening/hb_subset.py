@@ -18,9 +18,9 @@ _PRIOR = 6.0  # both parameters of each level's Beta prior
 
 def subset_clauses(space: Space, acceptable: np.ndarray, least: int) -> tuple[Clause, ...]:
     """Without the features whose levels are all acceptable, since every profile has one of them."""
-    whole = np.logical_and.reduceat(acceptable, space.first_level[:-1] - space.first_level[0])
+    whole = np.logical_and.reduceat(acceptable, space.level_starts)
     telling, least = acceptable & ~np.repeat(whole, space.widths), max(0, least - int(whole.sum()))
-    levels = (space.first_level[0] + np.flatnonzero(telling)).tolist()
+    levels = (space.first_level + np.flatnonzero(telling)).tolist()
     if least > len({space.owner[one] for one in levels}):
         return ()
     if least == 1:
@@ -32,7 +32,7 @@ class _Chain:
     def __init__(self, answers: Answers, least: int, random: np.random.Generator) -> None:
         self.answers, self.least, self.random, space = answers, least, random, answers.space
         self.noise, self.draws = hierarchy.Noise(answers, random), list[tuple[np.ndarray, Array]]()
-        self.names = ["b2", "b1", *(f"acceptable: {one.label}" for one in space.aspects[space.first_level[0] :])]
+        self.names = ["b2", "b1", *(f"acceptable: {one.label}" for one in space.aspects[space.first_level :])]
         start = betaincinv(least, len(space.features) - least + 1, answers.passed.mean().clip(0.05, 0.95))
         self.shares = np.full(space.widths.sum(), start)
         self.acceptable = random.random((answers.customers, len(self.shares))) < start

@@ -4,7 +4,6 @@ The variables are the partworths, the threshold, a ceiling on the importances, a
 not convex. Fixing each feature's best and worst level makes it so, and binary variables choose them where that fails.
 """
 
-import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -31,8 +30,8 @@ class _Programme:
         self.cost = np.concatenate([np.full(self.size, complexity), [0, 0], own.charge, own.prize])
         lead = np.column_stack([own.levels, -np.ones(rows), np.zeros(rows)])
         self.margins = sparse.hstack([sparse.csc_array(np.vstack([-lead, lead])), sparse.eye_array(2 * rows)], "csc")
-        firsts = self.space.first_level - self.space.first_level[0]
-        self.features = [np.arange(start, stop) for start, stop in itertools.pairwise(firsts) if stop > start + 1]
+        spans = zip(self.space.level_starts, self.space.widths)
+        self.features = [start + np.arange(width) for start, width in spans if width > 1]
         self.solution, self.objective = np.zeros(len(self.cost)), np.inf
         self._solve(np.empty((0, len(self.cost))), np.empty(0))
 

@@ -7,17 +7,15 @@ from funnel.stages.screening.space import Space
 from funnel.tables.rules import Clause, Rule, Vote
 
 
-def _firsts(space: Space) -> np.ndarray:
-    return np.asarray(space.first_level[:-1] - space.first_level[0])
-
-
 def _centres(space: Space, worths: Array) -> Array:
-    return np.asarray(np.add.reduceat(worths, _firsts(space), -1) / space.widths)
+    return np.asarray(np.add.reduceat(worths, space.level_starts, -1) / space.widths)
 
 
 def importances(space: Space, worths: Array) -> Array:
     """Each feature's range of worths."""
-    return np.asarray(np.maximum.reduceat(worths, _firsts(space), -1) - np.minimum.reduceat(worths, _firsts(space), -1))
+    return np.asarray(
+        np.maximum.reduceat(worths, space.level_starts, -1) - np.minimum.reduceat(worths, space.level_starts, -1)
+    )
 
 
 def within_q(space: Space, worths: Array, q: float) -> Array:
@@ -34,6 +32,6 @@ def within_q(space: Space, worths: Array, q: float) -> Array:
 def additive_rule(space: Space, intercept: float, worths: Array) -> Rule:
     """Centred in each feature, so that an unseen level counts as an average one."""
     centres = _centres(space, worths)
-    levels = enumerate((worths - np.repeat(centres, space.widths)).round(9).tolist(), int(space.first_level[0]))
+    levels = enumerate((worths - np.repeat(centres, space.widths)).round(9).tolist(), space.first_level)
     clauses = [Clause((level,), 1, worth) for level, worth in levels if worth]
     return (Vote(1.0, (Clause((), 0, float(intercept + centres.sum())), *clauses)),)

@@ -11,7 +11,7 @@ import numpy as np
 from funnel.stages.quadrature import Array
 from funnel.stages.screening import cover
 from funnel.stages.screening.answers import Answers, Learnt, distinct_rows
-from funnel.stages.screening.bits import packed, totals, unpacked
+from funnel.stages.screening.bits import full, packed, totals, unpacked
 from funnel.stages.screening.duals import ascend
 from funnel.stages.screening.pricing import Priced, Pricing
 from funnel.tables.rules import any_of
@@ -34,7 +34,7 @@ class Population:
         self.charge, self.prize = weight[:failures], weight[failures:]
         self.pricing = Pricing(self.space, bins, failures)
         self.sides = (bins[:, :failures], bins[:, failures:])
-        self.everyone = [packed(np.ones((1, side.shape[1]), bool))[0] for side in self.sides]
+        self.everyone = [full(side.shape[1]) for side in self.sides]
         self.known: dict[int, list[np.ndarray]] = {}
         self.pool = np.empty((0, self.space.size), np.int64)
         self.masks, self.errors = self._measure(self.pool)

@@ -35,7 +35,8 @@ class Space:
         self.starts = np.array(starts)  # of each feature's conditions, the shortest of which come first
         self.sizes = np.array([len(condition) for condition in self.conditions], np.int64)
         self.widths = np.array([len(feature.levels) for feature in features], np.int64)
-        self.first_level = len(self.aspects) + np.concatenate([[0], np.cumsum(self.widths)])
+        self.first_level = len(self.aspects)
+        self.level_starts = np.cumsum(self.widths) - self.widths  # of each feature, among the levels alone
         self.aspects += [level for feature in features for level in feature.levels]
         self.owner += [number for number, feature in enumerate(features) for _ in feature.levels]
 

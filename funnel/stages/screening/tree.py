@@ -26,7 +26,7 @@ def learn(answers: Answers, settings: Settings) -> Learnt:
         ) from error
     answers = answers if settings.by else answers.thinned(50_000)
     space, weight = answers.space, answers.weight if settings.by else balanced(answers)
-    aspects = [number for number, one in enumerate(space.aspects[: space.first_level[0]]) if not one.negated]
+    aspects = [number for number, one in enumerate(space.aspects[: space.first_level]) if not one.negated]
     table, owner = space.aspect_table[aspects], np.array(space.owner)[aspects]
 
     def grow(customer: int) -> Rule:
