@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import replace as restate
 
 from funnel.errors import DataError, raise_together
+from funnel.stages.orthant import is_worth_compiling
 from funnel.stages.quadrature import Array
 from funnel.stages.threads import in_order
 from funnel.tables import resources
@@ -61,7 +62,7 @@ class _Spilled:
 
     def __init__(self, block: Block, file: IO[bytes]) -> None:
         self.block, self.file, self.shape = replace(block, x=np.empty((0, block.rows))), file, block.x.shape
-        self.offset, self.rows = file.seek(0, 2), block.rows
+        self.offset, self.rows, self.depth = file.seek(0, 2), block.rows, block.depth
         file.write(block.x.data)
 
     def save(self, x: Array) -> None:
@@ -86,6 +87,7 @@ class Design:
     centre: Array
     scale: Array  # infinite for a feature that never varies
     largest: Array  # each feature's greatest size, once standardised
+    compiled: bool = False  # whether its probabilities are worth compiled loops
 
     @property
     def stages(self) -> int:
@@ -103,6 +105,11 @@ class Design:
     @cached_property
     def rows(self) -> int:
         return sum(block.rows for block in self.blocks)
+
+    def expecting(self, passes: int, besides: int = 0) -> "Design":
+        """For a fit that takes about so many probabilities of each row, and so many `besides`."""
+        work = sum(block.rows * 5.0 ** (block.depth - self.stages) for block in self.blocks)
+        return replace(self, compiled=is_worth_compiling(passes * work + besides, self.stages))
 
     def map(self, work: Callable[[Block], Outcome], effort: int = 1) -> Iterator[Outcome]:
         """`effort` is the work per row, in units of one small likelihood; too little is not worth threads."""

@@ -59,7 +59,7 @@ class Likelihood:
             return
         if (key := (block.depth, block.failed)) not in self._orthants:
             own = self.correlation[..., : block.depth, : block.depth] * np.outer(signs, signs)
-            self._orthants[key] = Orthant(own, self.rough)
+            self._orthants[key] = Orthant(own, self.rough, compiled=self.design.compiled)
         yield range(block.depth), self._orthants[key], limits
 
     def _inputs(self, block: Block, stages: range) -> list[_Input]:

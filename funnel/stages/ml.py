@@ -21,6 +21,7 @@ def estimate(
     design: Design, equations: Sequence[Equation], linked: bool, robust: bool, seed: int, notices: list[str]
 ) -> Estimates:
     design, equations = degeneracy.full_rank(design, equations, notices)
+    design = design.expecting(10 * linked)
     search, size = Search(design), design.size
     log.info("Fitting each stage on its own")
     # As a mere start, only its log-likelihood counts, which the last step's promise gives from further off.

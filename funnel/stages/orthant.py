@@ -2,17 +2,34 @@
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
-from scipy.special import erfcx, log_ndtr
+import scipy
 
-from funnel.stages.quadrature import Array, Conditional, Plan, evaluate, legendre, plan_for
+from funnel.stages.quadrature import Array, Conditional, Loops, Plan, evaluate, legendre, plan_for
+from funnel.tables import resources
 
 LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 CACHE_VALUES = 1 << 18
 # Below this the planned sum has too few correct digits, and a row takes the route in logs.
 TAIL = 1e-7
+COMPILED_FROM = 3e8
+_COMPILED_BYTES = 700_000_000  # under a tighter limit, Numba would take too much of it
+
+
+def is_worth_compiling(rows: float, stages: int) -> bool:
+    """Whether compiled loops save more on so many probabilities than the half second that it takes to load them."""
+    return rows * 5.0**stages > COMPILED_FROM and resources.current().share(1, _COMPILED_BYTES) >= _COMPILED_BYTES
+
+
+@cache
+def _loops(compiled: bool, rough: bool) -> Loops:
+    if not compiled:
+        return Loops()
+    from funnel.stages.vectorised import Vectorised
+
+    return Vectorised(rough)
 
 
 class Orthant:
@@ -22,10 +39,10 @@ class Orthant:
     `fine` keeps all digits, for ratios of small probabilities.
     """
 
-    def __init__(self, correlation: Array, rough: bool = False, fine: bool = False) -> None:
+    def __init__(self, correlation: Array, rough: bool = False, fine: bool = False, compiled: bool = False) -> None:
         self.correlation = correlation
         self.size = correlation.shape[-1]
-        self.rough, self.fine = rough, fine
+        self.rough, self.fine, self.compiled = rough, fine, compiled
         self._conditionals: dict[tuple[int, ...], tuple[Conditional, Orthant]] = {}
 
     @cached_property
@@ -40,16 +57,19 @@ class Orthant:
         """The distribution of the other variables when these are at their limits."""
         if variables not in self._conditionals:
             conditional = Conditional.of(self.correlation, variables)
-            self._conditionals[variables] = conditional, Orthant(conditional.correlation, self.rough)
+            others = Orthant(conditional.correlation, self.rough, compiled=self.compiled)
+            self._conditionals[variables] = conditional, others
         return self._conditionals[variables]
 
     def probability(self, limits: Sequence[Array]) -> Array:
-        rows = limits[0].shape[-1]
-        step = max(1, CACHE_VALUES * rows // max(1, self.plan.width * limits[0].size))
+        loops, rows = _loops(self.compiled, self.rough), limits[0].shape[-1]
+        step = loops.lanes * max(1, CACHE_VALUES * rows // max(1, self.plan.width * limits[0].size * loops.lanes))
+        if spare := -rows % loops.lanes:
+            limits = [np.concatenate([limit, np.zeros((*limit.shape[:-1], spare))], -1) for limit in limits]
         if step >= rows:
-            return evaluate(self.plan, limits)
-        parts = [evaluate(self.plan, [limit[..., i : i + step] for limit in limits]) for i in range(0, rows, step)]
-        return np.concatenate(parts, axis=-1)
+            return evaluate(self.plan, limits, loops)[..., :rows]
+        parts = [evaluate(self.plan, [one[..., i : i + step] for one in limits], loops) for i in range(0, rows, step)]
+        return np.concatenate(parts, axis=-1)[..., :rows]
 
     def log_probability(self, limits: Sequence[Array]) -> Array:
         if self.size > 1 and self.independent:
@@ -72,7 +92,7 @@ class Orthant:
     def _log_tail(self, limits: Array, correlation: Array) -> Array:
         """One matrix for each row. Integration costs 100 times more with each dimension, so it stops at three."""
         if self.size == 1:
-            return np.asarray(log_ndtr(limits[0]))
+            return np.asarray(scipy.special.log_ndtr(limits[0]))
         if self.size > (2 if self.rough else 3):
             return propagate(limits, correlation)[0]
         chunks = range(0, limits.shape[1], 1024)
@@ -120,7 +140,7 @@ def _integrate(limits: Array, correlation: Array) -> Array:
 
 def mills(limit: Array) -> Array:
     """φ(a) / Φ(a), which is minus the mean of a standard normal below a."""
-    return np.asarray(math.sqrt(2 / math.pi) / erfcx(-np.minimum(limit, 30) / math.sqrt(2)))
+    return np.asarray(math.sqrt(2 / math.pi) / scipy.special.erfcx(-np.minimum(limit, 30) / math.sqrt(2)))
 
 
 def propagate(limits: Array, correlation: Array, sweeps: int = 6) -> tuple[Array, Array, Array]:
@@ -149,7 +169,7 @@ def propagate(limits: Array, correlation: Array, sweeps: int = 6) -> tuple[Array
         # `total` is the log integral of the prior times all factors; `scale` makes each factor's mass the true one.
         partition = _log_partition(new_mean, new_variance)
         total += partition - _log_partition(centre, variance)
-        scale[i] = log_ndtr(standard) - partition + _log_partition(open_mean, open_variance)
+        scale[i] = scipy.special.log_ndtr(standard) - partition + _log_partition(open_mean, open_variance)
         column = covariance[:, :, i] / variance[:, None]
         mean += column * (new_mean - centre)[:, None]
         covariance += (new_variance - variance)[:, None, None] * column[:, :, None] * column[:, None, :]

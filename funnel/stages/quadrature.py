@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+import scipy  # it loads scipy.special on first use, which compiled loops may never need
 from numpy.typing import NDArray
-from scipy.special import ndtr
 
 Array = NDArray[np.floating]
 
@@ -129,20 +129,37 @@ def _pair(correlation: Array, pivot: int, partner: int, path: Array, step: Array
     return Pair(partner, weight[..., None], (rho / free)[..., None], (0.5 / free)[..., None], conditional, inner)
 
 
-def evaluate(plan: Plan, limits: Sequence[Array]) -> Array:
-    """The planned sum. Its error is absolute: far in the tails it may cancel to less than zero."""
-    own = limits[plan.pivot]
-    total: Array = ndtr(own)
-    if plan.rest is None:
-        return total
-    total *= evaluate(plan.rest, [limit for i, limit in enumerate(limits) if i != plan.pivot])
-    for pair in plan.pairs:
-        other = limits[pair.partner]
+class Loops:
+    """The passes over rows that a plan is made of, in NumPy."""
+
+    lanes = 1  # equal rows get equal roundings, and stay tied, if their number is a multiple of this
+
+    def cdf(self, limit: Array) -> Array:
+        return np.asarray(scipy.special.ndtr(limit))
+
+    def shifted(self, conditional: Conditional, limits: Sequence[Array]) -> list[Array]:
+        return conditional.limits(limits)
+
+    def over_nodes(self, pair: Pair, own: Array, other: Array, inner: Array | None) -> Array:
         terms = pair.cross * (own * other)
         terms -= pair.square * (own * own + other * other)
         np.exp(terms, out=terms)
-        if pair.conditional and pair.inner:
-            terms *= evaluate(pair.inner, pair.conditional.limits(limits))
+        if inner is not None:
+            terms *= inner
         terms *= pair.weight
-        total += terms.sum(0)
+        return np.asarray(terms.sum(0))
+
+
+def evaluate(plan: Plan, limits: Sequence[Array], loops: Loops) -> Array:
+    """The planned sum. Its error is absolute: far in the tails it may cancel to less than zero."""
+    own = limits[plan.pivot]
+    total = loops.cdf(own)
+    if plan.rest is None:
+        return total
+    total *= evaluate(plan.rest, [limit for i, limit in enumerate(limits) if i != plan.pivot], loops)
+    for pair in plan.pairs:
+        inner = None
+        if pair.conditional and pair.inner:
+            inner = evaluate(pair.inner, loops.shifted(pair.conditional, limits), loops)
+        total += loops.over_nodes(pair, own, limits[pair.partner], inner)
     return total

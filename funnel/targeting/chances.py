@@ -1,20 +1,13 @@
 """From a model's terms to probabilities of passing."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from funnel.stages.model import Model
-from funnel.stages.orthant import TAIL, Orthant
+from funnel.stages.orthant import TAIL, Orthant, is_worth_compiling
 from funnel.stages.quadrature import Array
-from funnel.tables import resources
 
-if TYPE_CHECKING:
-    from funnel.targeting.vectorised import Program
-
-_COMPILED_FROM = 3e8
-_COMPILED_BYTES = 700_000_000  # under a tighter limit, Numba would take too much of it
 FARTHEST = 1e3  # an index beyond this decides the stage as surely, and squares of it stay exact enough
 _CHUNK = 32_768
 
@@ -27,15 +20,12 @@ class Chances:
         self.spans = model.spans[:stages]
         correlation = model.correlation_matrix(self.parameters)
         self.orthants = [Orthant(correlation[..., :size, :size], rough or draws, fine) for size in range(1, stages + 1)]
-        self.program: Program | None = None
 
     def expect(self, rows: int) -> None:
-        """Load the compiled loop, if it saves more on this many rows than the half second that it takes."""
-        size, has_room = len(self.orthants), resources.current().share(1, _COMPILED_BYTES) >= _COMPILED_BYTES
-        if rows * 5.0**size > _COMPILED_FROM and has_room and not self.orthants[-1].independent and size <= 5:
-            from funnel.targeting.vectorised import Program
-
-            self.program = Program(self.orthants)
+        """Use the compiled loops, if that pays on so many rows."""
+        last = self.orthants[-1]
+        if not last.independent and is_worth_compiling(rows * self.parameters[..., 0].size, last.size):
+            self.orthants = [Orthant(one.correlation, one.rough, one.fine, compiled=True) for one in self.orthants]
 
     def indices(self, pieces: Mapping[int, Array], rows: int, intercepts: bool = True) -> Array:
         """(stages, [draws,] rows), from the pieces by the position of their coefficient.
@@ -57,23 +47,17 @@ class Chances:
 
     def passing(self, indices: Array, given: int | np.ndarray = 0) -> Array:
         """P(pass stage k and all before | passed the first `given`)."""
-        if self.program is None or np.any(given):
+        if np.any(given) or self.orthants[-1].independent:
             return passing_chances(self.logs(indices), given)
-        chances = self.program.probabilities(indices)
-        if len(tail := np.flatnonzero(chances[-1] < TAIL)):
-            chances[:, tail] = passing_chances(self._planned_logs(indices[:, tail]))
+        limits, chances = list(indices.clip(-FARTHEST, FARTHEST)), np.empty_like(indices)
+        for stage, orthant in enumerate(self.orthants[: len(limits)]):
+            np.minimum(orthant.probability(limits[: stage + 1]), chances[stage - 1] if stage else 1, out=chances[stage])
+        if len(tail := np.flatnonzero(np.atleast_2d(chances[-1] < TAIL).any(0))):
+            chances[..., tail] = passing_chances(self.logs(indices[..., tail]))
         return chances
 
     def logs(self, indices: Array) -> Array:
         """The log probability of passing the first 0, 1, 2, ... stages."""
-        if self.program is None:
-            return self._planned_logs(indices)
-        chances = self.program.probabilities(indices)
-        logs, tail = np.log(np.vstack([np.ones(chances.shape[1]), chances.clip(TAIL)])), chances[-1] < TAIL
-        logs[:, tail] = self._planned_logs(indices[:, tail])
-        return logs
-
-    def _planned_logs(self, indices: Array) -> Array:
         logs = np.zeros((len(indices) + 1, *indices.shape[1:]))
         for start in range(0, indices.shape[-1], _CHUNK):
             limits, own = (

@@ -50,6 +50,7 @@ class Population:
         if not self.sizes:
             raise DataError("The table has no rows.")
         forecast.chances.expect(2 * sum(self.sizes.values()))
+        self.draws.expect(3_000)
         shares = ", ".join(sql.number(1.1 * _SAMPLE_ROWS / self.sizes.get(code, 1)) for code in range(len(self.labels)))
         self.sample = unique_name()
         table.connection.execute(

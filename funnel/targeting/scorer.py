@@ -91,6 +91,8 @@ class Scorer:
         draws = Chances(forecast.model, self.goal + 1, draws=True) if self.intervals else None
         computed = {"note": forecast.note_sql} | ({"match": self._match} if self._match else {})
         forecast.chances.expect(table.size * len(scenarios))
+        if draws:
+            draws.expect(min(table.size, self.most or table.size))
         summed = table.size > 1_000_000 and not (draws or self.reasons)
         stream = forecast.stream(
             forecast.source(carried),

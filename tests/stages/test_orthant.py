@@ -64,6 +64,18 @@ def test_any_matrix_matches_scipy_and_its_two_sides_add_up(size):
     assert below == pytest.approx(multivariate_normal(cov=correlation, seed=0).cdf(limits[:, 0]), abs=1e-4)
 
 
+@settings(max_examples=40)
+@given(st.integers(1, 5), st.sampled_from([(), (3,)]), st.booleans(), st.integers(0, 10**6))
+def test_compiled_loops_match_numpy_and_keep_ties(size, batch, rough, seed):
+    random = np.random.default_rng(seed)
+    matrices = np.reshape([random_correlation(size, random) for _ in np.empty(batch).flat], (*batch, size, size))
+    limits = random.normal(0.5, 1, (size, *batch, 19)) * random.choice([1, 4, 100], 19)
+    found = Orthant(matrices, rough, compiled=True).probability(list(np.tile(limits, 2)))
+    assert np.array_equal(found[..., :19], found[..., 19:])
+    expected = Orthant(matrices, rough).probability(list(limits))
+    assert found[..., :19] == pytest.approx(expected, abs=2e-8 if rough else 1e-14)
+
+
 def test_a_sum_that_cancels():
     logs = Orthant(np.array([[1, -0.9], [-0.9, 1]])).log_probability(list(np.full((2, 1), -2.0)))
     assert np.exp(logs[0]) == pytest.approx(3.7387e-21, rel=1e-4)

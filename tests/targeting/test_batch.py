@@ -14,10 +14,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import funnel
+from funnel.stages import orthant
 from funnel.studies.designs import DESIGNS
 from funnel.tables import resources
 from funnel.tables.sources import open_table
-from funnel.targeting import chances, metrics
+from funnel.targeting import metrics
 
 FUNNEL = [sys.executable, "-m", "funnel"]
 # The command, which signals itself once its second batch is written.
@@ -228,7 +229,7 @@ def test_the_path_for_millions_of_rows_gives_the_same_scores(monkeypatch, option
     design = DESIGNS["three-stage"]
     rows = pl.concat([design.draw(1000, 0).select(pl.col("^x.*$") * scale) for scale in (1, 10, 1)])
     expected = funnel.score(design.true_model(), rows, no_rank=True, **options)
-    monkeypatch.setattr("funnel.tables.table.Table.size", int(chances._COMPILED_FROM))
+    monkeypatch.setattr("funnel.tables.table.Table.size", int(orthant.COMPILED_FROM))
     found = funnel.score(design.true_model(), rows, no_rank=True, **options)
     assert_frame_equal(found, expected, rel_tol=1e-8, abs_tol=0)
     assert found["score"][:1000].equals(found["score"][2000:]) and not found.equals(expected)

@@ -46,7 +46,8 @@ class Reference:
             signed = sign * indices[stage]
             if self.correlation is not None and block.depth > 1:
                 signs = np.array([*[1.0] * stage, sign])
-                orthant = Orthant(self.correlation[: stage + 1, : stage + 1] * np.outer(signs, signs))
+                own = self.correlation[: stage + 1, : stage + 1] * np.outer(signs, signs)
+                orthant = Orthant(own, compiled=self.design.compiled)
                 log_through = orthant.log_probability([*indices[:stage], signed])
                 signed, log_reached = probit(log_through - log_reached) if stage else signed, log_through
             slope = mills(signed)
@@ -123,7 +124,7 @@ def linearise(reference: Reference, anchors: Array, trust: Array) -> list[Linear
         for own, target in typical:
             lines = np.vstack([np.ones(len(target)), own])
             earlier = [mix @ lines[: mix.shape[1]] for mix in mixes]
-            step = Step(matrices, earlier)
+            step = Step(matrices, earlier, reference.design.compiled)
             mixes.append(step.fit(target, lines, lines[0]))
             probits = step.probit(index := mixes[-1] @ lines)
             nudged = [step.probit(index, [one + _NUDGE * (one is moved) for one in earlier]) for moved in earlier]

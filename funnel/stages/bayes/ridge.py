@@ -23,11 +23,11 @@ def probit(log_chance: Array) -> Array:
 class Step:
     """One stage, reached through earlier stages with known indices."""
 
-    def __init__(self, correlation: Array, earlier: Sequence[Array]) -> None:
+    def __init__(self, correlation: Array, earlier: Sequence[Array], compiled: bool = False) -> None:
         self.size = size = len(earlier)
         self.correlation, self.earlier = correlation[:, : size + 1, : size + 1], list(earlier)
-        self.before = Orthant(correlation[:, :size, :size], rough=True)
-        self.through = Orthant(self.correlation, rough=True)
+        self.before = Orthant(correlation[:, :size, :size], rough=True, compiled=compiled)
+        self.through = Orthant(self.correlation, rough=True, compiled=compiled)
         self.log_reached = self._log_chance(self.before, earlier) if size else 0.0
 
     def _log_chance(self, orthant: Orthant, limits: Sequence[Array]) -> Array:

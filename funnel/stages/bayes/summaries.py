@@ -66,7 +66,8 @@ def _point(design: Design, mean: Array, mean_correlations: Array, coefficients: 
         indices = list(drawn[:, : stage + 1, :width].swapaxes(0, 1) @ x)
         logs = [
             np.logaddexp.reduce(
-                Orthant(matrices[:, :size, :size], rough=True).log_probability(indices[:size]) - np.log(len(drawn))
+                Orthant(matrices[:, :size, :size], rough=True, compiled=design.compiled).log_probability(indices[:size])
+                - np.log(len(drawn))
             )
             if size
             else 0.0

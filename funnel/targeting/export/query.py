@@ -6,7 +6,7 @@ from pathlib import Path
 from funnel.errors import OptionError, fold, log
 from funnel.stages.model import Model, Screen
 from funnel.stages.model_file import as_model
-from funnel.stages.unrolled import FARTHEST, unroll
+from funnel.stages.normal import FARTHEST
 from funnel.tables import rules
 from funnel.tables import sql as pieces
 from funnel.tables.columns import Category, Number, Rulebook, unknown_note
@@ -143,6 +143,6 @@ class Export:
             elif size > _MOST_STAGES:
                 raise too_large(f"{size} dependent stages need an integral of too many terms")
             else:
-                value = unroll(orthant.plan, limits[:size], normal)
+                value = normal.orthant(orthant.plan, limits[:size])
                 chances.append(self.layers.let(f"least(greatest({value}, 1e-40), {chances[-1]})"))
         return chances
