@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import typer.main
-
 from funnel.cli import options
 from funnel.cli.app import app
 
@@ -24,10 +22,11 @@ def reference():
         "`max_size=`, a repeatable option takes a list, and `--stage` is `stages=`.",
     ]
     header, shared = ["", "| Option | Meaning |", "| --- | --- |"], {}
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in app.commands.items():
         given = {one.name: one for one in command.params if one.opts[0].startswith("-")}
-        arguments = [one.metavar or one.name.upper() for one in command.params if one.name not in given]
-        lines += ["", f"## funnel {name}", "", f"`{' '.join(['funnel', name, *arguments])} [OPTIONS]`: {command.help}"]
+        arguments = [one.name.upper() for one in command.params if one.name not in given]
+        usage = " ".join(["funnel", name, *arguments, "[OPTIONS]"])
+        lines += ["", f"## funnel {name}", "", f"`{usage}`: {command.short_help}"]
         groups = [title for title, group in SHARED.items() if set(group) <= set(given)]
         shared |= {title: [given.pop(one) for one in SHARED[title]] for title in groups}
         lines += [*header, *map(_row, given.values())]

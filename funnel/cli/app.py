@@ -5,7 +5,7 @@ import signal
 import sys
 from importlib import import_module
 
-import typer
+import click
 
 from funnel.cli.messages import say
 from funnel.errors import FunnelError
@@ -29,29 +29,21 @@ COMMANDS = (
 )
 
 _stopped_by: list[int] = []
-app = typer.Typer(
-    help="Fit a marketing funnel, and decide whom to contact. Start with `funnel demo`.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use, not of the alphabet
+
+
+@click.group(
+    cls=_Commands,
+    commands=[import_module(f"funnel.cli.{name}").command for name in COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _name in COMMANDS:
-    app.command(_name)(import_module(f"funnel.cli.{_name}").command)
-
-
-def _version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"funnel {version('funnel-kit')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(version: bool = typer.Option(False, "--version", help="Show the version.", callback=_version)) -> None:
-    pass
+@click.version_option(package_name="funnel-kit", message="funnel %(version)s", help="Show the version.")
+def app() -> None:
+    """Fit a marketing funnel, and decide whom to contact. Start with `funnel demo`."""
 
 
 def _stop(number: int, _: object) -> None:
@@ -63,7 +55,8 @@ def _stop(number: int, _: object) -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # importing makes many objects and no garbage
-    signal.signal(signal.SIGTERM, _stop)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
     try:
         app(prog_name="funnel")
     except FunnelError as error:
@@ -72,6 +65,6 @@ def main() -> None:
     except RuntimeError as error:
         if "Query interrupted" not in str(error):  # what DuckDB makes of a signal that comes during a query
             raise
-        sys.exit(128 + (_stopped_by or [signal.SIGINT])[0])
+        sys.exit(128 + _stopped_by[0])
     finally:
         gc.freeze()  # nor is there any worth collecting at exit

@@ -1,6 +1,6 @@
 from typing import Any
 
-from funnel.cli.options import DEPTHS, FORMAT, METHOD, OUTCOMES, SEED, SOURCE, TRAINING, VARY, Data, one, with_options
+from funnel.cli.options import DATA, DEPTHS, FORMAT, METHOD, OUTCOMES, SEED, SOURCE, TRAINING, VARY, one, takes
 from funnel.cli.printing import print_call
 
 OWN = {
@@ -10,7 +10,7 @@ OWN = {
 }
 
 
-@with_options(TRAINING, METHOD, OWN, DEPTHS, VARY, SEED, FORMAT, OUTCOMES, SOURCE)
-def command(data: Data = None, **options: Any) -> None:
+@takes(DATA, TRAINING, METHOD, OWN, DEPTHS, VARY, SEED, FORMAT, OUTCOMES, SOURCE)
+def command(data: str | None = None, **options: Any) -> None:
     """Compare the dependent, independent and collapsed models."""
     print_call("compare", data, **options)

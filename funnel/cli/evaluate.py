@@ -1,6 +1,6 @@
 from typing import Any
 
-from funnel.cli.options import FORMAT, GOAL, OUTCOMES, SOURCE, WEIGHT, Data, ModelFile, one, with_options
+from funnel.cli.options import DATA, FORMAT, GOAL, MODEL, OUTCOMES, SOURCE, WEIGHT, one, takes
 from funnel.cli.printing import print_call
 
 OFFERS = {
@@ -10,7 +10,7 @@ OFFERS = {
 }
 
 
-@with_options(GOAL, OFFERS, WEIGHT, FORMAT, OUTCOMES, SOURCE)
-def command(model: ModelFile, data: Data = None, **options: Any) -> None:
+@takes(MODEL, DATA, GOAL, OFFERS, WEIGHT, FORMAT, OUTCOMES, SOURCE)
+def command(model: str, data: str | None = None, **options: Any) -> None:
     """Judge a model on labelled data."""
     print_call("evaluate", model, data, **options)

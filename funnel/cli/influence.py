@@ -1,6 +1,6 @@
 from typing import Any
 
-from funnel.cli.options import FORMAT, GOAL, MONEY, SOURCE, WEIGHT, Data, ModelFile, many, one, with_options
+from funnel.cli.options import DATA, FORMAT, GOAL, MODEL, MONEY, SOURCE, WEIGHT, many, one, takes
 from funnel.cli.printing import print_call
 
 OWN = {
@@ -10,7 +10,7 @@ OWN = {
 }
 
 
-@with_options(OWN, MONEY, WEIGHT, FORMAT, SOURCE)
-def command(model: ModelFile, data: Data = None, **options: Any) -> None:
+@takes(MODEL, DATA, OWN, MONEY, WEIGHT, FORMAT, SOURCE)
+def command(model: str, data: str | None = None, **options: Any) -> None:
     """Show what changing covariates would do."""
     print_call("influence", model, data, **options)

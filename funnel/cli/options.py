@@ -1,34 +1,41 @@
 """The groups of options that commands share. Nothing heavy is imported here, so that --help is quick."""
 
-import inspect
 from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-import typer
+import click
 
-
-def one(metavar: str, description: str, *flags: str, kind: Any = str) -> Any:
-    return Annotated[kind | None, typer.Option(*flags, metavar=metavar, help=description, show_default=False)]
-
-
-def many(metavar: str, description: str, *flags: str) -> Any:
-    return one(metavar, f"{description} Repeatable.", *flags, kind=list[str])
+Option = Callable[[str], click.Option]  # from the name that it has in Python
 
 
-def switch(flag: str, description: str) -> Any:
-    return Annotated[bool | None, typer.Option(flag, help=description, show_default=False)]
+def _option(flags: tuple[str, ...], name: str, **settings: Any) -> click.Option:
+    return click.Option([*(flags or [f"--{name.replace('_', '-')}"]), name], **settings)
 
 
-ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A model file from `funnel fit`.")]
-Data = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="DATA",
-        help="A CSV, Parquet, JSON Lines, xlsx or DuckDB file, a glob, or - for a pipe.",
-        show_default=False,
-    ),
-]
+def one(metavar: str, description: str, *flags: str, kind: Any = str) -> Option:
+    return partial(_option, flags, metavar=metavar, help=description, type=kind)
+
+
+def many(metavar: str, description: str, *flags: str) -> Option:
+    return partial(_option, flags, metavar=metavar, help=f"{description} Repeatable.", multiple=True)
+
+
+def switch(description: str, *flags: str) -> Option:
+    return partial(_option, flags, help=description, is_flag=True, default=None)
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    description: str
+    required: bool = True
+    count: int = 1  # -1 for any number
+
+
+MODEL = Argument("model", "A model file from `funnel fit`.")
+DATA = Argument("data", "A CSV, Parquet, JSON Lines, xlsx or DuckDB file, a glob, or - for a pipe.", required=False)
 
 SOURCE = {
     "table": one("NAME", "The table of a DuckDB file."),
@@ -79,27 +86,30 @@ WRITING = {
     ),
     "into": one("TABLE", "Write to a table in the input's database, or in --database."),
     "database": one("FILE", "The DuckDB file for --into."),
-    "replace": switch("--replace", "Replace the table if it exists."),
+    "replace": switch("Replace the table if it exists."),
 }
-FORMAT = {"format": one("table|csv|json", "How to print the result.", kind=Literal["table", "csv", "json"])}
+FORMAT = {"format": one("table|csv|json", "How to print the result.", kind=click.Choice(["table", "csv", "json"]))}
 
 
-def with_options(*groups: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Add options to a command. It gets, as `**options`, only those that were given, so defaults live in one place."""
-    added = {name: annotation for group in groups for name, annotation in group.items()}
+def takes(*parts: Argument | dict[str, Option]) -> Callable[[Callable[..., None]], click.Command]:
+    """Make a command of a function. It gets only the options that were given, so defaults live in one place."""
+    arguments = [one for one in parts if isinstance(one, Argument)]
+    options = {name: option for part in parts if isinstance(part, dict) for name, option in part.items()}
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @wraps(command)
-        def run(**given: Any) -> None:
-            command(**{name: value for name, value in given.items() if value is not None})
+    def decorate(function: Callable[..., None]) -> click.Command:
+        def run(**values: Any) -> None:
+            given = {name: value for name, value in values.items() if value not in (None, ())}
+            function(**{name: list(value) if isinstance(value, tuple) else value for name, value in given.items()})
 
-        own = [one for one in inspect.signature(command).parameters.values() if one.kind is not one.VAR_KEYWORD]
-        extra = [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
-            for name, kind in added.items()
-        ]
-        run.__signature__ = inspect.Signature([*own, *extra])  # type: ignore[attr-defined]
-        run.__annotations__ = {one.name: one.annotation for one in (*own, *extra)}
-        return run
+        return click.Command(
+            function.__module__.rpartition(".")[2],
+            callback=run,
+            params=[
+                *(click.Argument([one.name], one.required, nargs=one.count) for one in arguments),
+                *(option(name) for name, option in options.items()),
+            ],
+            help="\n\n".join([str(function.__doc__), *(f"{one.name.upper()}: {one.description}" for one in arguments)]),
+            short_help=function.__doc__,
+        )
 
     return decorate

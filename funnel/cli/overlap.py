@@ -1,13 +1,9 @@
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from funnel.cli.options import DEPTHS, FORMAT, SOURCE, many, one, with_options
+from funnel.cli.options import DEPTHS, FORMAT, SOURCE, Argument, many, one, takes
 from funnel.cli.printing import print_call
 
-Lists = Annotated[
-    list[str], typer.Argument(metavar="LISTS", help="Two or more lists or scored tables: files, or FILE:TABLE.")
-]
+LISTS = Argument("lists", "Two or more lists or scored tables: files, or FILE:TABLE.", count=-1)
 OWN = {
     "id": many("COL", "The column that identifies a row. Default: the first list's."),
     "order": one("COL", "The column that ranks the lists, highest first. Default: as `funnel score` ranks."),
@@ -15,7 +11,7 @@ OWN = {
 }
 
 
-@with_options(DEPTHS, OWN, FORMAT, SOURCE)
-def command(lists: Lists, **options: Any) -> None:
+@takes(LISTS, DEPTHS, OWN, FORMAT, SOURCE)
+def command(lists: list[str], **options: Any) -> None:
     """Measure how far lists agree."""
     print_call("overlap", lists, **options)

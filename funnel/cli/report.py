@@ -1,19 +1,19 @@
 from typing import Any
 
 from funnel.cli.messages import call, say
-from funnel.cli.options import MONEY, OUTCOMES, SOURCE, WEIGHT, Data, ModelFile, many, one, switch, with_options
+from funnel.cli.options import DATA, MODEL, MONEY, OUTCOMES, SOURCE, WEIGHT, many, one, switch, takes
 from funnel.errors import OptionError
 from funnel.results import Section
 
 OWN = {
     "output": one("FILE", "The HTML file to write.", "--output", "-o"),
-    "compare": switch("--compare", "Also fit and compare the three kinds of model, which takes fifteen fits."),
+    "compare": switch("Also fit and compare the three kinds of model, which takes fifteen fits."),
     "vary": many("COL[=LEVELS]", "A covariate to draw a target curve for. Default: the three that matter most."),
 }
 
 
-@with_options(OWN, MONEY, WEIGHT, OUTCOMES, SOURCE)
-def command(model: ModelFile, data: Data = None, **options: Any) -> None:
+@takes(MODEL, DATA, OWN, MONEY, WEIGHT, OUTCOMES, SOURCE)
+def command(model: str, data: str | None = None, **options: Any) -> None:
     """Write a page of findings and charts to hand on."""
     from funnel.reporting.text import as_text
 

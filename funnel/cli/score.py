@@ -1,31 +1,31 @@
 from typing import Any
 
 from funnel.cli.options import (
+    DATA,
     FORMAT,
     GOAL,
+    MODEL,
     MONEY,
     OUTCOMES,
     SOURCE,
     WRITING,
-    Data,
-    ModelFile,
     many,
     one,
     switch,
-    with_options,
+    takes,
 )
 from funnel.cli.printing import print_rows
 
 LIST = {
     "top": one("N|P%", "List only the best N rows, or the best P percent."),
-    "no_rank": switch("--no-rank", "Keep the input's order, and stream."),
+    "no_rank": switch("Keep the input's order, and stream."),
     "by": one("COL", "Rank within each group; --top then applies to each."),
-    "open": switch("--open", "Score only rows still in the funnel, each given the stages it has passed."),
+    "open": switch("Score only rows still in the funnel, each given the stages it has passed."),
     "suppress": many("DATA", "A do-not-contact list, matched on the id."),
     "id": many("COL", "The column that identifies a row. Default: the model's."),
     "columns": many("COL", "A column to carry along."),
     "reasons": one("N", "Name the N covariates that raise or lower each score most.", kind=int),
-    "intervals": switch("--intervals", "Add each score's 95% interval."),
+    "intervals": switch("Add each score's 95% interval."),
 }
 OFFERS = {
     "budget": one("AMOUNT", "End the list where its expected cost would exceed this.", kind=float),
@@ -34,16 +34,16 @@ OFFERS = {
     "versus": many("COL=LEVEL", "Rank by the gain over this baseline."),
 }
 BATCH = {
-    "append": switch("--append", "Add the rows to the table."),
+    "append": switch("Add the rows to the table."),
     "run_id": one("TEXT", "Names this run. With --append, it replaces the rows of an earlier run of that name."),
-    "allow_empty": switch("--allow-empty", "Let no rows replace a table's rows."),
-    "allow_duplicates": switch("--allow-duplicates", "Write the table although ids repeat."),
-    "allow_unseen": switch("--allow-unseen", "Write the table although over 10% of rows have unseen values."),
+    "allow_empty": switch("Let no rows replace a table's rows."),
+    "allow_duplicates": switch("Write the table although ids repeat."),
+    "allow_unseen": switch("Write the table although over 10% of rows have unseen values."),
     "summary": one("FILE", "Write the run's counts as JSON."),
 }
 
 
-@with_options(LIST, GOAL, MONEY, OFFERS, WRITING, BATCH, FORMAT, SOURCE, OUTCOMES)
-def command(model: ModelFile, data: Data = None, **options: Any) -> None:
+@takes(MODEL, DATA, LIST, GOAL, MONEY, OFFERS, WRITING, BATCH, FORMAT, SOURCE, OUTCOMES)
+def command(model: str, data: str | None = None, **options: Any) -> None:
     """Score customers and list the best first."""
     print_rows("score", model, data, **options)

@@ -1,7 +1,7 @@
 from typing import Any
 
 from funnel.cli.messages import say_saved
-from funnel.cli.options import FORMAT, OUTCOMES, SEED, SOURCE, TRAINING, WEIGHT, Data, many, one, switch, with_options
+from funnel.cli.options import DATA, FORMAT, OUTCOMES, SEED, SOURCE, TRAINING, WEIGHT, many, one, switch, takes
 from funnel.cli.printing import print_call
 
 OWN = {
@@ -13,13 +13,13 @@ OWN = {
         "docmp (the default), lad, tree, hb-doc, or hb- or mp- and then disjunctive, conjunctive, subset, additive or "
         "q-compensatory.",
     ),
-    "compare": switch("--compare", "Compare the learners named, or all, on held-out rows."),
+    "compare": switch("Compare the learners named, or all, on held-out rows."),
     "holdout": one("SQL", "Compare on the rows that meet this condition, in place of four folds."),
     "max_size": one("S", "The most aspects in a pattern. Default: up to 4 with --by, and up to 3 without.", kind=int),
     "max_patterns": one("P", "The most patterns in a rule.", kind=int),
     "complexity": one("X", "What a pattern costs, in wrong answers. Default: by cross-validation.", kind=float),
     "market": one("X", "How strongly each rule is drawn to the market, from 0 to 1. Default: 0.001.", kind=float),
-    "negate": switch("--negate/--no-negate", "Allow aspects such as 'brand is not A'. Default: only without --by."),
+    "negate": switch("Allow aspects such as 'brand is not A'. Default: only without --by.", "--negate/--no-negate"),
     "order": many("COL=A,B,C", "A category's levels from low to high, which allows thresholds on it."),
     "q": one("X", "How many times as much one feature may matter as another. Default: 4.", kind=float),
     "time_limit": one(
@@ -32,8 +32,8 @@ OWN = {
 }
 
 
-@with_options(OWN, WEIGHT, SEED, OUTCOMES, SOURCE, FORMAT)
-def command(data: Data = None, **options: Any) -> None:
+@takes(DATA, OWN, WEIGHT, SEED, OUTCOMES, SOURCE, FORMAT)
+def command(data: str | None = None, **options: Any) -> None:
     """Learn the rules by which offers are screened."""
     print_call("screen", data, omit=("notices", "cautions"), **options)
     if "compare" not in options:

@@ -1,10 +1,10 @@
 from typing import Any
 
-from funnel.cli.options import FORMAT, ModelFile, with_options
+from funnel.cli.options import FORMAT, MODEL, takes
 from funnel.cli.printing import print_call
 
 
-@with_options(FORMAT)
-def command(model: ModelFile, **options: Any) -> None:
+@takes(MODEL, FORMAT)
+def command(model: str, **options: Any) -> None:
     """Show a saved model."""
     print_call("show", model, **options)

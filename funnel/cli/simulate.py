@@ -1,10 +1,9 @@
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
-from funnel.cli.options import FORMAT, SEED, WRITING, one, with_options
+from funnel.cli.options import FORMAT, SEED, WRITING, Argument, one, takes
 from funnel.cli.printing import print_rows
 
+DESIGN = Argument("design", "two-stage, three-stage, three-stage-independent or screening.")
 OWN = {
     "rows": one("N", "How many rows. Default: 10,000.", kind=int),
     "rho": one("R", "The correlation of the two-stage design. Default: 0.5.", kind=float),
@@ -25,10 +24,7 @@ SCREENING = {
 }
 
 
-@with_options(OWN, SCREENING, SEED, WRITING, FORMAT)
-def command(
-    design: Annotated[str, typer.Argument(help="two-stage, three-stage, three-stage-independent or screening.")],
-    **options: Any,
-) -> None:
+@takes(DESIGN, OWN, SCREENING, SEED, WRITING, FORMAT)
+def command(design: str, **options: Any) -> None:
     """Draw data from one of the papers' designs."""
     print_rows("simulate", design, **options)

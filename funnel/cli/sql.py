@@ -1,7 +1,7 @@
 from typing import Any
 
 from funnel.cli.messages import call
-from funnel.cli.options import GOAL, ModelFile, one, with_options
+from funnel.cli.options import GOAL, MODEL, one, takes
 from funnel.cli.score import LIST, OFFERS
 
 OWN = {
@@ -16,8 +16,8 @@ OWN = {
 }
 
 
-@with_options(OWN, GOAL)
-def command(model: ModelFile, **options: Any) -> None:
+@takes(MODEL, OWN, GOAL)
+def command(model: str, **options: Any) -> None:
     """Print a SELECT that scores inside a database."""
     query = call("sql", model, **options)
     if "output" not in options:

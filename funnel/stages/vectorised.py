@@ -41,7 +41,7 @@ class Vectorised(Loops):
 
 
 def _by_matrix(limit: Array) -> Array:
-    return np.require(limit, requirements="CW").reshape(-1, limit.shape[-1])
+    return np.require(limit, requirements=["C", "W"]).reshape(-1, limit.shape[-1])
 
 
 @_compiled

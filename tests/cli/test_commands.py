@@ -85,7 +85,7 @@ def test_the_demo_prints_commands_that_give_its_list(run):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_option_is_one_of_the_function(name):
     known = {*inspect.signature(getattr(funnel, name)).parameters, *options.TrainingOptions.__annotations__, "format"}
-    assert set(inspect.signature(import_module(f"funnel.cli.{name}").command).parameters) <= known
+    assert {one.name for one in import_module(f"funnel.cli.{name}").command.params} <= known
 
 
 def test_help_imports_nothing_heavy():
