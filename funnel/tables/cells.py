@@ -121,7 +121,8 @@ def _inspect_closely(table: Table, column: str) -> Cells:
 
     cell = trimmed(table, column)
     grouped = f"SELECT {sql.name(column)}, count(*) AS __funnel_count FROM {table.source} GROUP BY 1"
-    distinct = f"SELECT {cell} AS cell, __funnel_count AS n FROM ({grouped})"
+    # Unless it is materialised, DuckDB moves the tests of the distinct cells down to every row.
+    distinct = f"WITH spellings AS MATERIALIZED ({grouped}) SELECT {cell} AS cell, __funnel_count AS n FROM spellings"
     tallies = {
         "filled": "true",
         "dot": "dot",

@@ -35,7 +35,7 @@ def _settings(limits: Resources) -> dict[str, Any]:
 
 def scratch() -> Connection:
     """A connection to no file, with temporary tables of its own."""
-    return _quiet(_scratch_database(os.getpid(), resources.current()).cursor())
+    return _tuned(_scratch_database(os.getpid(), resources.current()).cursor())
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def connect(path: str | Path, writable: bool) -> Iterator[Connection]:
             f"{path} is locked by another program{f' ({holder[0]})' if holder else ''}, and is left as it was. "
             "Close that program, or run again when it has finished."
         ) from error
-    with connection, within_limits(_quiet(connection)):
+    with connection, within_limits(_tuned(connection)):
         yield connection
 
 
@@ -82,8 +82,10 @@ def _setting(connection: Connection, name: str) -> Any:
     return connection.execute(f"SELECT current_setting('{name}')").fetchall()[0][0]
 
 
-def _quiet(connection: Connection) -> Connection:
+def _tuned(connection: Connection) -> Connection:
     connection.execute("SET enable_progress_bar = false")
+    if resources.current().memory is None:  # DuckDB then reads on while Python loads or computes
+        connection.execute("SET streaming_buffer_size = '128MB'")
     return connection
 
 

@@ -178,7 +178,8 @@ def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path) -> None:
     ]
     # Probabilities don't compress.
     packing = {one.name: "none" if pa.types.is_floating(one.type) else "snappy" for one in first.schema}
-    with ParquetWriter(path, first.schema, use_dictionary=repeated, compression=packing) as writer:
+    pages = {"data_page_size": 1 << 22, "write_batch_size": 1 << 14, "max_rows_per_page": 1 << 17}
+    with ParquetWriter(path, first.schema, use_dictionary=repeated, compression=packing, **pages) as writer:
         for batch in itertools.chain([first], batches):
             writer.write_batch(batch)
 
