@@ -82,7 +82,7 @@ class Destination:
         name = str(self.output).lower()
         with whole_file(Path(self.output)) as path:
             if name.endswith(".parquet"):
-                _write_parquet(iter(batches), path)
+                _write_parquet(iter(batches), path, ids)
             elif name.endswith(".xlsx"):
                 _write_workbook(as_frame(batches), path)
             else:
@@ -169,13 +169,12 @@ def _defused(table: Table, ids: Sequence[str]) -> tuple[str, int]:
     return sql.aliased(selected), sum(counts.values())
 
 
-def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path) -> None:
+def _write_parquet(batches: Iterator[pa.RecordBatch], path: Path, ids: Sequence[str]) -> None:
     from pyarrow.parquet import ParquetWriter
 
     first = next(batches)
-    repeated = [
-        one.name for one in first.schema if not (pa.types.is_floating(one.type) or pa.types.is_integer(one.type))
-    ]
+    numbers = [one.name for one in first.schema if pa.types.is_floating(one.type) or pa.types.is_integer(one.type)]
+    repeated = [name for name in first.schema.names if name not in (*numbers, *ids)]
     # Probabilities don't compress.
     packing = {one.name: "none" if pa.types.is_floating(one.type) else "snappy" for one in first.schema}
     pages = {"data_page_size": 1 << 22, "write_batch_size": 1 << 14, "max_rows_per_page": 1 << 17}

@@ -1,5 +1,6 @@
 """From scored rows to a list: best first, ties in input order, cut at a depth or a budget."""
 
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from funnel.errors import OptionError
-from funnel.tables import database, sql
+from funnel.tables import database, resources, sql
 from funnel.tables.arrays import as_arrow, as_numpy
-from funnel.tables.database import Stream
+from funnel.tables.database import Connection, Stream
 from funnel.tables.table import Table
 
 # Columns of scored batches that the ranking reads and the list leaves out.
@@ -50,23 +51,33 @@ class Depth:
         )
 
 
+def _store(
+    connection: Connection, batches: Iterable[pa.RecordBatch], key: str, most: int | None
+) -> tuple[int, list[str]]:
+    """Fill the table `scored`, less rows that cannot be among the `most` best. Returns all rows' number and columns."""
+    total, floor, best, batches = 0, -np.inf, np.empty(0), iter(batches)
+    together = 1 if resources.current().memory else 8  # DuckDB stores each batch in one thread
+    while some := list(itertools.islice(batches, together)):
+        rows, names = pa.Table.from_batches(some), some[0].schema.names
+        if most and GROUP not in names:
+            keys = np.concatenate([as_numpy(batch.column(key)) for batch in some])
+            if len(best := np.concatenate([best, keys[keys > floor]])) > most:
+                best = np.partition(best, -most)[-most:]
+                floor = best[0]
+        connection.register("rows", Stream(rows.append_column(POSITION, as_arrow(total + np.arange(len(rows))))))
+        connection.execute("CREATE TEMP TABLE IF NOT EXISTS scored AS FROM rows LIMIT 0")
+        connection.execute(f"INSERT INTO scored FROM rows WHERE {sql.name(key)} >= {sql.number(max(floor, -1e308))}")
+        total += len(rows)
+    return total, names
+
+
 def ranked(
     batches: Iterable[pa.RecordBatch], key: str, ids: Sequence[str], depth: Depth, budget: float | None
 ) -> Iterator[pa.RecordBatch]:
     """Sort by `key` in DuckDB, which spills to disk, and add `rank` and `decile` after the ids."""
     with database.scratch() as connection:
-        total, floor, best = 0, -np.inf, np.empty(0)
-        for number, batch in enumerate(batches):
-            names, grouped = batch.schema.names, GROUP in batch.schema.names
-            connection.register("batch", Stream(batch.append_column(POSITION, as_arrow(total + np.arange(len(batch))))))
-            total += len(batch)
-            if depth.count and not grouped:  # rows under the best so far can never be on the list
-                best = np.concatenate([best, (keys := as_numpy(batch.column(key)))[keys > floor]])
-                if len(best) > depth.count:
-                    best = np.partition(best, -depth.count)[-depth.count :]
-                    floor = best[0]
-            kept = f"FROM batch WHERE {sql.name(key)} >= {sql.number(max(floor, -1e308))}"
-            connection.execute(f"INSERT INTO scored {kept}" if number else f"CREATE TEMP TABLE scored AS {kept}")
+        total, names = _store(connection, batches, key, depth.count)
+        grouped = GROUP in names
         order = f"{sql.name(key)} DESC, {POSITION}"
         columns = ", ".join(sql.name(name) for name in names if name != GROUP)
         if grouped:

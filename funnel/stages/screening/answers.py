@@ -36,13 +36,13 @@ class Answers:
 
     def take(self, rows: np.ndarray) -> "Answers":
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        if len(rows) == len(self) and (rows[1:] > rows[:-1]).all():
+            return self
         arrays = {name: getattr(self, name)[rows] for name in ("passed", "weight", "customer", "lot")}
         return replace(self, bins=self.bins.take(rows, 1), **arrays)
 
-    def split(self, fold: int, folds: int) -> tuple["Answers", "Answers"]:
-        """The rows to learn from, and those held out."""
-        held = self.lot % folds == fold
-        return self.take(~held), self.take(held)
+    def without(self, fold: int, folds: int) -> "Answers":
+        return self.take(self.lot % folds != fold)
 
     def some_customers(self, rows: int) -> "Answers":
         """Evenly spaced ones, with about so many rows."""
@@ -50,12 +50,12 @@ class Answers:
         some = self.take(self.customer % stride == 0)
         return replace(some, customer=some.customer // stride, customers=-(-self.customers // stride))
 
-    def thinned(self, most: int) -> "Answers":
-        """Up to so many evenly spaced rows of each outcome, weighted to stand for all."""
+    def thinned(self, most: int, weighted: bool = True) -> "Answers":
+        """Up to so many evenly spaced rows of each outcome. If `weighted`, they stand for all."""
         sides = [np.flatnonzero(self.passed == side) for side in (False, True)]
         strides = np.array([max(1, -(-len(rows) // most)) for rows in sides])
         some = self.take(np.sort(np.concatenate([rows[::stride] for rows, stride in zip(sides, strides)])))
-        return replace(some, weight=some.weight * strides[some.passed.astype(int)])
+        return replace(some, weight=some.weight * strides[some.passed.astype(int)]) if weighted else some
 
     @cached_property
     def levels(self) -> np.ndarray:
@@ -111,8 +111,14 @@ def distinct_rows(bins: np.ndarray) -> np.ndarray:
     for own in bins:
         if span * (width := int(own.max(initial=0)) + 1) >= 1 << 62:
             key, span = np.unique(key, return_inverse=True)[1], bins.shape[1]
-        key, span = key * width + own, span * width
-    return np.unique(key, return_inverse=True)[1]
+        key *= width
+        key += own
+        span *= width
+    if span > 8 * len(key):
+        return np.unique(key, return_inverse=True)[1]
+    present = np.zeros(span, bool)  # which spares sorting
+    present[key] = True
+    return np.cumsum(present, dtype=np.int32)[key].astype(np.int64) - 1
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""A rule for each customer, by DOCMP or by LAD. A customer's profiles are few, so a pattern is a mask of them."""
+"""Work for each customer. A customer's profiles are few, so a pattern is a mask of them."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -7,15 +7,12 @@ import numpy as np
 
 from funnel.stages.compiling import compiled
 from funnel.stages.quadrature import Array
-from funnel.stages.screening import cover
-from funnel.stages.screening.answers import Answers, Learnt
-from funnel.stages.screening.bits import full, lowest, packed, total, totals
-from funnel.stages.screening.settings import Settings
+from funnel.stages.screening.answers import Answers
+from funnel.stages.screening.bits import lowest, packed, total
 from funnel.stages.threads import in_order
 from funnel.tables.rules import Clause, Link, Rule, Vote, any_of
 
 Outcome = TypeVar("Outcome")
-_FOLD_WORK = 2e6
 
 
 def each_customer(customers: Sequence[int], work: Callable[[int], Outcome]) -> list[Outcome]:
@@ -118,65 +115,3 @@ def _list(
         else:
             one += 1
     return masks[:found], conditions[:found], rank[:found]
-
-
-class Docmp:
-    """As printed, a row's charge is paid for each pattern that matches it."""
-
-    def __init__(self, answers: Answers, settings: Settings) -> None:
-        self.answers, self.patterns, self.most = answers, Patterns(answers), settings.most
-        self.charge, self.prize = answers.costs(settings.pull)
-
-    def _solve(self, customer: int, complexities: Sequence[float], work: float) -> list[tuple[Rule, cover.Cover]]:
-        rows, space = self.answers.rows_of(customer), self.answers.space
-        charge, prize = self.charge[rows], self.prize[rows]
-        if plain := plain_rule(self.answers.passed[rows]):
-            paid = [charge.sum() + each if plain[0].clauses else prize.sum() for each in complexities]
-            return [(plain, cover.Cover(np.empty(0), one, one, 0)) for one in paid]
-        masks, conditions = self.patterns.of(rows, prize - charge, min(complexities))
-        cost = totals(masks, full(len(prize)), charge)
-        covers = [cover.solve(masks, cost + each, prize, self.most, work) for each in complexities]
-        return [(any_of([space.pattern(own) for own in conditions[one.chosen].tolist()]), one) for one in covers]
-
-    def quickly(self, complexities: Sequence[float]) -> list[Learnt]:
-        """The rules at each γc, for a fold. A few may fall short of optimal, mostly in how they break ties."""
-        found = each_customer(range(self.answers.customers), lambda one: self._solve(one, complexities, _FOLD_WORK))
-        return [Learnt([rule for rule, _ in own]) for own in zip(*found)]
-
-    def fully(self, complexity: float, work: float) -> Learnt:
-        """Customers share the work equally, and what the easy ones leave goes to the hard."""
-        found: dict[int, tuple[Rule, cover.Cover]] = {}
-        unproven, each = list(range(self.answers.customers)), -1.0
-        while unproven and work / len(unproven) > 2 * each:
-            each = work / len(unproven)
-            solved = each_customer(unproven, lambda one, each=each: self._solve(one, [complexity], each)[0])  # type: ignore[misc]
-            found |= zip(unproven, solved)
-            work -= sum(one.work for _, one in solved)
-            unproven = [number for number, (_, one) in found.items() if one.bound < one.objective]
-        objectives, bounds = np.array([(one.objective, one.bound) for _, one in found.values()]).T
-        return Learnt(
-            [rule for rule, _ in found.values()],
-            objectives=objectives,
-            bounds=bounds,
-            figures={"complexity": complexity},
-        )
-
-
-def lad(answers: Answers, settings: Settings) -> Learnt:
-    """Of the patterns that match no rejected profile, greedily those that cover most of what is left."""
-    patterns = Patterns(answers)
-
-    def solve(customer: int) -> Rule:
-        rows = answers.rows_of(customer)
-        passed, weight = answers.passed[rows], answers.weight[rows]
-        if plain := plain_rule(passed):
-            return plain
-        masks, conditions = patterns.of(rows, np.where(passed, weight, -2 * weight.sum()), 0.0)
-        left, chosen = packed(passed[None])[0], list[tuple[int, ...]]()
-        while len(chosen) < settings.most and (gains := totals(masks, left, weight)).any():
-            best = int(np.argmax(gains >= gains.max() - 1e-9))
-            chosen.append(answers.space.pattern(conditions[best]))
-            left &= ~masks[best]
-        return any_of(chosen)
-
-    return Learnt(each_customer(range(answers.customers), solve))

@@ -28,12 +28,13 @@ def all_rates(answers: Answers, learnt: Learnt, settings: Settings) -> dict[str,
 def _pass_rates(answers: Answers, matches: Array) -> Rates:
     """The share that match, b1 and b2, by least squares. A row's worth of the overall rate keeps them off 0 and 1."""
     weight, total = answers.weight, answers.weight.sum()
-    sides, rate, row = np.array([matches, 1 - matches]), weight @ answers.passed / total, total / len(answers)
-    weighted = sides * weight
-    b1, b2 = np.linalg.solve(weighted @ sides.T + row * np.eye(2), weighted @ answers.passed + row * rate)
+    rate, row, matched = weight @ answers.passed / total, total / len(answers), weight * matches
+    share, both, passes = matched.sum(), matched @ matches, matched @ answers.passed
+    products = np.array([[both, share - both], [share - both, total - 2 * share + both]])
+    b1, b2 = np.linalg.solve(products + row * np.eye(2), np.array([passes, rate * total - passes]) + row * rate)
     edge = min(rate, 1 - rate) / (len(answers) + 1)
     b1, b2 = np.clip([b1, b2] if b1 > b2 else [rate, rate], edge, 1 - edge).tolist()
-    return float(weight @ matches / total), b1, b2
+    return float(share / total), b1, b2
 
 
 def _new_share(answers: Answers, learnt: Learnt, seed: int) -> float:

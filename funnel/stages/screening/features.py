@@ -33,7 +33,7 @@ class Feature:
 
     def binned(self, values: Array) -> np.ndarray:
         """A value that training did not see among those who reached the stage falls in the last bin."""
-        bins = values if self.cuts is None else np.searchsorted(self.cuts, values)
+        bins = values if self.cuts is None else (values > self.cuts[:, None]).sum(0, np.uint16)
         return np.where(np.isnan(values), len(self.levels) - 1, bins).astype(np.uint16)
 
 

@@ -12,6 +12,7 @@ from funnel.stages.screening.answers import Answers, distinct_rows
 from funnel.stages.screening.features import Feature, of_category, of_number
 from funnel.stages.screening.settings import Settings
 from funnel.stages.screening.space import Space
+from funnel.stages.threads import in_order
 from funnel.tables import cells, columns, limits, sql
 from funnel.tables.arrays import as_numpy
 from funnel.tables.columns import Category, Number, code_sql, key_sql
@@ -47,6 +48,7 @@ def read(training: Training, screening: Screening, settings: Settings) -> Readin
         progress, weight, who, *values = map(as_numpy, batch.columns)
         parts.append((progress, weight, who, np.array([one.binned(own) for one, own in zip(features, values)])))
     progress, weight, who, bins = (np.concatenate(own, -1) for own in zip(*parts))
+    parts.clear()
     rows = np.flatnonzero((progress > 2 * stage) & (weight > 0))
     rows = rows[np.argsort(who[rows], kind="stable")]
     space = _space(features, settings, int(np.bincount(who[rows]).max()))
@@ -102,17 +104,18 @@ def _features(training: Training, screening: Screening, keys: Sequence[str], set
     categories = [key[2:] for key in keys if key.startswith("c:")]
     orders = {find(name, categories, "category among the features called"): own for name, own in settings.order.items()}
     negate = not settings.by or settings.learner == "tree" if settings.negate is None else settings.negate
-    sample, features = screening.sample, []
+    sample = screening.sample
     rows = sample.reached(screening.stage)
     passed = sample.progress[rows] > 2 * screening.stage + 1
     weight = np.ones(len(passed)) if sample.weight is None else sample.weight[rows]
-    for key in keys:
-        column = training.columns[key]
-        if isinstance(column, Number):
-            features.append(of_number(column, sample.values[key][rows], passed, weight))
-        elif isinstance(column, Category):
-            features.append(of_category(column, orders.get(column.name, ()), negate))
-    return features
+
+    def feature(key: str) -> Feature:
+        if isinstance(column := training.columns[key], Number):
+            return of_number(column, sample.values[key][rows], passed, weight)
+        assert isinstance(column, Category)
+        return of_category(column, orders.get(column.name, ()), negate)
+
+    return list(in_order(feature, keys, len(passed) > 20_000))
 
 
 def _space(features: Sequence[Feature], settings: Settings, rows: int) -> Space:

@@ -13,8 +13,8 @@ _PATTERNS = ("max_size", "max_patterns", "negate", "order")
 _PROGRAMME = ("complexity", "market", "time_limit")
 # Each learner's module, and the options that it takes.
 LEARNERS = {
-    "docmp": ("customers", *_PATTERNS, *_PROGRAMME),
-    "lad": ("customers", *_PATTERNS),
+    "docmp": ("docmp", *_PATTERNS, *_PROGRAMME),
+    "lad": ("lad", *_PATTERNS),
     "tree": ("tree", *_PATTERNS),
     "hb-doc": ("hb_doc", *_PATTERNS),
     "hb-disjunctive": ("hb_subset",),
