@@ -22,8 +22,12 @@ from funnel.tables.terms import Equation, Expression, Piece, to_sql
 from funnel.tables.training import Training
 
 MEMORY_BYTES = 700_000_000
-_BLOCK_ROWS = 32_768
 Outcome = TypeVar("Outcome")
+
+
+def _block_rows(depth: int) -> int:
+    """Deep rows take so long that one large block of them would leave the other threads idle."""
+    return 32_768 if depth < 4 else 8_192 if depth == 4 else 4_096
 
 
 @dataclass(frozen=True)
@@ -146,8 +150,8 @@ class Design:
         blocks = []
         for (depth, failed), own in parts.items():
             x, weight = (np.concatenate(arrays, -1) for arrays in zip(*own))
-            for start in range(0, len(weight), _BLOCK_ROWS):
-                rows = slice(start, start + _BLOCK_ROWS)
+            for start in range(0, len(weight), size := _block_rows(depth)):
+                rows = slice(start, start + size)
                 blocks.append(Block(depth, failed, x[:, rows], weight[rows] * shrink))
         return replace(self, blocks=blocks)
 
@@ -208,7 +212,7 @@ def _read(training: Training, expressions: Sequence[Expression], widths: Sequenc
         for reached in np.flatnonzero(np.bincount(progress, minlength=1)[1:]).tolist()[::-1]:
             depth, failed = reached // 2 + 1, reached % 2 == 0
             matching = np.flatnonzero(progress == reached + 1)
-            for rows in np.array_split(matching, -(-len(matching) // _BLOCK_ROWS)):
+            for rows in np.array_split(matching, -(-len(matching) // _block_rows(depth))):
                 x = np.empty((widths[depth - 1], len(rows)))
                 x[0] = 1
                 for row, values in zip(x[1:], arrays):
