@@ -5,7 +5,7 @@ correlations that is a product over stages, which is the independent model; with
 Parameters are the coefficients, then any correlations.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +15,8 @@ from funnel.stages.derivatives import Derivatives, limit_slope
 from funnel.stages.design import Block, Design
 from funnel.stages.orthant import UNIVARIATE, Orthant
 from funnel.stages.quadrature import Array
+
+_WIDE = 16
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,10 @@ class Likelihood:
         """The independent factors of a row's probability: their stages, orthant and limits."""
         signs = np.array([block.sign(stage) for stage in range(block.depth)])
         signed = np.moveaxis(self.coefficients[..., : block.depth, : len(block.x)] * signs[:, None], -2, 0)
-        limits = list((signed.reshape(-1, len(block.x)) @ block.x).reshape(*signed.shape[:-1], -1))
+        flat, x = signed.reshape(-1, len(block.x)), block.x
+        if len(x) > _WIDE and 2 * (used := flat.any(0)).sum() < len(x):  # most terms are out of most draws
+            flat, x = flat[:, used], x[used]
+        limits = list((flat @ x).reshape(*signed.shape[:-1], -1))
         if self.correlation is None or block.depth == 1:
             yield from ((range(stage, stage + 1), UNIVARIATE, [limit]) for stage, limit in enumerate(limits))
             return
@@ -88,7 +93,8 @@ class Likelihood:
                 gradient[:, one.span] = one.sign * block.weighted(slopes) @ one.x.T
         return value, gradient
 
-    def sums(self, block: Block) -> Sums:
+    def sums(self, block: Block, curved: bool = True) -> Sums:
+        """Unless it is `curved`, the Hessian is left at zero."""
         value, lowest = 0.0, 0.0
         gradient, hessian = np.zeros(self.size), np.zeros((self.size, self.size))
         for stages, orthant, limits in self._factors(block):
@@ -98,10 +104,14 @@ class Likelihood:
             inputs = self._inputs(block, stages)
             for i, one in enumerate(inputs):
                 gradient[one.span] = one.sign * (one.x @ block.weighted(row.first(one.variables)))
-                for other in inputs[i:]:
+                for other in inputs[i:] if curved else ():
                     curvature = block.weighted(row.second(one.variables, other.variables))
-                    part = one.x @ (other.x * curvature if len(other.x) > 1 else curvature[None]).T
-                    part *= one.sign * other.sign
+                    if other is one and len(one.x) > _WIDE:  # it is concave in a limit, and a square is half the work
+                        root = one.x * np.sqrt(np.maximum(-curvature, 0))
+                        part = -(root @ root.T)
+                    else:
+                        part = one.x @ (other.x * curvature if len(other.x) > 1 else curvature[None]).T
+                        part *= one.sign * other.sign
                     hessian[one.span, other.span], hessian[other.span, one.span] = part, part.T
         return Sums(value, gradient, hessian, lowest)
 
@@ -114,8 +124,9 @@ class Likelihood:
                 gradients[one.span] = one.x * (one.sign * row.first(one.variables))
         return gradients
 
-    def total(self) -> Sums:
-        parts = self.design.map(self.sums)
+    def total(self, curved: Container[int] | None = None) -> Sums:
+        """The Hessian is of all rows, or of those whose depth is among the `curved`."""
+        parts = self.design.map(lambda block: self.sums(block, curved is None or block.depth in curved))
         return sum(parts, next(parts))
 
 

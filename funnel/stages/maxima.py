@@ -15,6 +15,7 @@ from funnel.stages.quadrature import Array
 
 _WARM_ROWS = 2_000  # of each outcome, for a start on a large table
 _SEARCH_ROWS = 50_000
+_SMALL_ROWS = 5_000
 
 
 class Surface:
@@ -23,6 +24,11 @@ class Surface:
     def __init__(self, design: Design, ridge: float = 0.0, rough: bool = False) -> None:
         self.design, self.ridge, self.rough = design, ridge, rough
         self.leverage = design.largest[np.concatenate(design.features)]
+        self.held: Array | None = None
+
+    def hold_curvature(self, point: Array) -> None:
+        """Of those who failed the first stage. It hardly changes between maxima, and only steers the steps."""
+        self.held = Likelihood(self.design, point[: self.design.size], np.empty(0)).total(curved=[1]).hessian
 
     def __call__(self, point: Array) -> Sums:
         size = self.design.size
@@ -31,7 +37,9 @@ class Surface:
             sums = Likelihood(self.design, coefficients, angles).total()
         else:
             correlations, jacobian, curvature = correlation.angle_derivatives(angles)
-            sums = Likelihood(self.design, coefficients, correlations, self.rough).total()
+            curved = None if self.held is None else range(2, self.design.stages + 1)
+            sums = Likelihood(self.design, coefficients, correlations, self.rough).total(curved)
+            sums.hessian[:size, :size] += 0 if self.held is None else self.held
             sums.hessian[size:] = jacobian @ sums.hessian[size:]
             sums.hessian[:, size:] = sums.hessian[:, size:] @ jacobian.T
             sums.hessian[size:, size:] += curvature @ sums.gradient[size:]
@@ -105,9 +113,12 @@ class Search:
         """Climb from both ends of every correlation, and start again from any higher maximum that this finds."""
         size = self.design.size
         whole = self.design.rows <= 4 * _SEARCH_ROWS
-        rough = Surface(self.design, rough=True) if whole else Surface(self.design.thinned(_SEARCH_ROWS), 0.1, True)
+        searched = (self.design if whole else self.design.thinned(_SEARCH_ROWS)).expecting(300 * (len(start) - size))
+        rough = Surface(searched, 0.0 if whole else 0.1, rough=True)
         found = [first if whole else rough.climb(first.point, 1e-3)]
         tried: list[Array] = []
+        if self.design.rows > _SMALL_ROWS:
+            rough.hold_curvature(first.point)
 
         def angles_of(point: Array) -> Array:
             return np.arcsin(np.sin(point[size:]))
@@ -139,7 +150,7 @@ class Search:
                 if abs(centre[pair] - end) >= 0.15:
                     yield np.where(np.arange(len(centre)) == pair, end, centre.clip(-1.0, 1.0))
         # A small sample that reaches one boundary often has a maximum in each corner.
-        if len(centre) == 3 and self.design.rows < 5_000 and (np.abs(centre) > 1.5).any():
+        if len(centre) == 3 and self.design.rows < _SMALL_ROWS and (np.abs(centre) > 1.5).any():
             yield from map(np.array, itertools.product([-1.35, 1.35], repeat=3))
 
     @staticmethod
@@ -149,6 +160,8 @@ class Search:
 
         def at_angles(point: Array) -> Sums:
             sums = surface(np.concatenate([point, angles]))
-            return Sums(sums.value, sums.gradient[:size], sums.hessian[:size, :size], sums.lowest)
+            # Far from the top a rare level may have no curvature, and its step would dwarf all others.
+            damped = sums.hessian[:size, :size] - 1e-3 * np.abs(sums.gradient[:size]).max() * np.eye(size)
+            return Sums(sums.value, sums.gradient[:size], damped, sums.lowest)
 
         return climb(at_angles, coefficients, 1.0, surface.leverage, iterations=8).point

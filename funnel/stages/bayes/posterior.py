@@ -37,7 +37,7 @@ def estimate(training: Training, linked: bool, prior: Prior | None, seed: int, n
                 f"{dropped:,} of {len(terms):,} candidate terms showed no sign of an effect, and are left out."
             )
     if linked:
-        design = design.expecting(150, besides=1_000_000)  # to weigh the draws, and to fit the surrogate
+        design = design.expecting(300, besides=1_000_000)  # to weigh the draws, and to fit the surrogate
     space = Space.of(design, equations, prior, sizes)
     sample = Sampler(space, linked, np.random.default_rng(seed)).sample()
     inclusion = sample.weights @ sample.draws.on
