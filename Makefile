@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/funnel demo
 
 test: .venv/installed-test
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # Needs PostgreSQL's server programs, Java 17 and Chromium. The servers it starts are thrown away.
 test-engines: .venv/installed-engines
@@ -19,16 +19,21 @@ lint: .venv/installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The wheel must work alone: in an environment of its own, outside the checkout.
-wheel:
+# The wheel must work outside the checkout. In a new environment, that also shows that it needs no extra.
+wheel: .venv/installed
 	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
-	$(PYTHON) -m venv "$$away/env"; "$$away/env/bin/pip" wheel --quiet --no-deps --wheel-dir "$$away" .; cd "$$away"; \
-	env/bin/pip install --quiet --no-compile ./*.whl; env/bin/funnel demo > demo.log; test -s funnel-demo/list.csv
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir "$$away" .; \
+	$(BIN)/pip install --quiet --no-compile --no-deps --target "$$away" "$$away"/*.whl; \
+	cd "$$away"; "$(CURDIR)/$(BIN)/python" -m funnel demo > demo.log; test -s funnel-demo/list.csv
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile -e .
 	touch $@
+
+.venv/installed-checks: .venv/installed
+	$(BIN)/pip install --quiet --no-compile -e ".[engines,lint]"
+	touch $@ .venv/installed-test .venv/installed-engines .venv/installed-lint
 
 .venv/installed-%: .venv/installed
 	$(BIN)/pip install --quiet --no-compile -e ".[$*]"

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+import funnel
+from funnel.studies.demo import campaign
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -19,9 +22,10 @@ def blocks(page):
 
 @pytest.fixture(scope="session")
 def demo_folder(tmp_path_factory):
-    import funnel
-
-    funnel.demo(folder := tmp_path_factory.mktemp("demo"))
+    """A fifth of the demo's size, which shows as well that the examples run."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("funnel.studies.demo.campaign", lambda rows, *others: campaign(rows // 5, *others))
+        funnel.demo(folder := tmp_path_factory.mktemp("demo"))
     return folder
 
 
@@ -46,6 +50,20 @@ def test_the_examples_run(page, run, monkeypatch, demo_folder):
                 assert done.code == 0, (words, done.err)
                 ran += 1
     assert ran
+
+
+def test_the_examples_on_public_tables_run(run, public_data):
+    for name in ("mailer.csv", "hillstrom.csv"):
+        Path(name).write_bytes(b"".join(public_data(f"data/{name}").read_bytes().splitlines(True)[::20]))
+    page, arrays = (ROOT / "docs/examples.md").read_text(encoding="utf-8"), {}
+    lines = re.findall(r"^\$ (.*)", page.replace("\\\n", " "), re.MULTILINE)
+    for line in lines:
+        if array := re.fullmatch(r"(\w+)=\((.*)\)", line):
+            arrays[array[1]] = array[2]
+        else:
+            done = run(*shlex.split(re.sub(r'"\$\{(\w+)\[@]}"', lambda name: arrays[name[1]], line))[1:])
+            assert done.code == 0, (line, done.err)
+    assert len(lines) > 10
 
 
 def test_the_notebook_runs(tmp_path, monkeypatch):

@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import msgspec
@@ -21,6 +22,7 @@ def bivariate(a, b, rho):
     return (ndtr(a) + ndtr(b)) / 2 - tails - 0.5 * (a * b < 0)
 
 
+@functools.cache
 def brute_force(cells):
     """Posterior means of (slope 1, slope 2, rho) and their inclusions, over all patterns, at points of the prior."""
     uniform = qmc.Sobol(6, seed=1).random_base2(17)
@@ -29,10 +31,10 @@ def brute_force(cells):
     for on in itertools.product([0, 1], repeat=3):
         first, second, link = normal[2] * width * on[0], normal[3] * width * on[1], normal[4] * on[2]
         rho, total = link / np.sqrt(1 + link**2), betaln(1 + on[0] + on[1], 3 - on[0] - on[1])
-        for x, counts in cells.items():
+        for x, counts in cells:
             a = 0.6 * normal[0] + first * x
             both = bivariate(a, 0.6 * normal[1] + second * x, rho)
-            total = total + counts @ np.log(np.clip([ndtr(-a), ndtr(a) - both, both], 1e-300, 1))
+            total = total + np.array(counts) @ np.log(np.clip([ndtr(-a), ndtr(a) - both, both], 1e-300, 1))
         logs.append(total)
         values.append([first, second, rho, *(np.full_like(rho, one) for one in on)])
     weights = np.exp(np.concatenate(logs) - logsumexp(logs))
@@ -54,7 +56,7 @@ def test_agrees_with_brute_force(cells, exact, monkeypatch):
     model = funnel.fit(
         data, ["a ~ x", "b ~ x"], weight="n", prior=funnel.Prior(terms=(1, 1), slab_sd=(0.2, 1), intercept_sd=0.6)
     )
-    means, spreads = brute_force({x: np.array(counts) for x, counts in cells.items()})
+    means, spreads = brute_force(tuple((x, tuple(counts)) for x, counts in cells.items()))
     found = np.array([model.summary.estimate, model.summary.inclusion, model.summary.std_error])[:, [1, 3, 4]]
     assert found[0] == pytest.approx(means[:3], abs=0.04)
     assert found[1] == pytest.approx(means[3:], abs=0.05)
