@@ -1,17 +1,20 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test test-engines lint wheel
+.PHONY: demo test test-engines test-examples lint wheel
 
 demo: .venv/installed
 	$(BIN)/funnel demo
 
 test: .venv/installed-test
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist worksteal
 
 # Needs PostgreSQL's server programs, Java 17 and Chromium. The servers it starts are thrown away.
 test-engines: .venv/installed-engines
 	$(BIN)/pytest -q -m engines
+
+test-examples: .venv/installed-test
+	$(BIN)/pytest -q -m public
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -28,13 +28,13 @@ start = time.perf_counter()
 function(*arguments, **options)
 print(time.perf_counter() - start)
 """
-# Numbers, the levels of each category, stages, the first stage's intercept, the file's ending, and the most rows.
+# Numbers, the levels of each category, stages, the first stage's intercept, the file's ending, and the largest size.
 SHAPES = {
     "rare": (6, [5], 2, -2.7, "parquet", 10_000_000),
     "csv": (5, [4, 12], 3, 0.0, "csv", 10_000_000),
-    "wide": (200, [], 2, 0.0, "parquet", 100_000),
-    "levels": (3, [150, 5000], 2, -0.3, "parquet", 100_000),
-    "five": (5, [], 5, 0.6, "parquet", 100_000),
+    "wide": (200, [], 2, 0.0, "parquet", 1_000_000),
+    "levels": (3, [150, 5000], 2, -0.3, "parquet", 10_000_000),
+    "five": (5, [], 5, 0.6, "parquet", 10_000_000),
 }
 
 
@@ -98,9 +98,8 @@ def timed(function, arguments, options):
 
 print(f"{'':38}   Python   command    memory")
 for shape in [word for word in sys.argv[1:] if word in SHAPES] or SHAPES:
-    for rows in [int(word) for word in sys.argv[1:] if word.isdigit()] or (1_000, 100_000, 10_000_000):
+    for rows in [int(word) for word in sys.argv[1:] if word.isdigit()] or (1_000, 100_000, SHAPES[shape][-1]):
         with tempfile.TemporaryDirectory() as name:
-            if rows <= SHAPES[shape][-1]:
-                write(shape, rows, data := f"{name}/rows.{SHAPES[shape][-2]}")
-                for label, *job in jobs(shape, rows, data, Path(name)):
-                    print(f"{shape:7}{rows:>10,} {label:20}{timed(*job)}", flush=True)
+            write(shape, rows, data := f"{name}/rows.{SHAPES[shape][-2]}")
+            for label, *job in jobs(shape, rows, data, Path(name)):
+                print(f"{shape:7}{rows:>10,} {label:20}{timed(*job)}", flush=True)

@@ -52,18 +52,21 @@ def test_the_examples_run(page, run, monkeypatch, demo_folder):
     assert ran
 
 
-def test_the_examples_on_public_tables_run(run, public_data):
+@pytest.mark.public
+def test_the_examples_on_public_tables_print_what_the_page_shows(run, public_data):
     for name in ("mailer.csv", "hillstrom.csv"):
-        Path(name).write_bytes(b"".join(public_data(f"data/{name}").read_bytes().splitlines(True)[::20]))
+        shutil.copy(public_data(f"data/{name}"), name)
     page, arrays = (ROOT / "docs/examples.md").read_text(encoding="utf-8"), {}
-    lines = re.findall(r"^\$ (.*)", page.replace("\\\n", " "), re.MULTILINE)
-    for line in lines:
+    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ |```).*\n)*)", page.replace("\\\n", " "), re.MULTILINE)
+    for line, printed in steps:
         if array := re.fullmatch(r"(\w+)=\((.*)\)", line):
             arrays[array[1]] = array[2]
-        else:
-            done = run(*shlex.split(re.sub(r'"\$\{(\w+)\[@]}"', lambda name: arrays[name[1]], line))[1:])
-            assert done.code == 0, (line, done.err)
-    assert len(lines) > 10
+            continue
+        done = run(*shlex.split(re.sub(r'"\$\{(\w+)\[@]}"', lambda name: arrays[name[1]], line))[1:])
+        assert done.code == 0, (line, done.err)
+        for shown in set(printed.splitlines()) - {"..."}:
+            assert " ".join(shown.split()) in " ".join((done.out + done.err).split()), line
+    assert len(steps) > 10
 
 
 def test_the_notebook_runs(tmp_path, monkeypatch):

@@ -201,7 +201,7 @@ class Model(Struct, Result, frozen=True, dict=True, kw_only=True, forbid_unknown
                 self.findings,
                 charts=(pictures.link_chart(self),),
             ),
-            Section("links", "Links", self.links),
+            Section("links", frame=self.links, shown=self.links.clear()),  # they say what the correlations do
             *(section for one in self.screens for section in one.sections(f"{one.stage}_")),
             *self._remarks(),
         ]

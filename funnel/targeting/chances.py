@@ -22,9 +22,9 @@ class Chances:
         self.orthants = [Orthant(correlation[..., :size, :size], rough or draws, fine) for size in range(1, stages + 1)]
 
     def expect(self, rows: int) -> None:
-        """Use the compiled loops, if that pays on so many rows."""
+        """Use the compiled loops, if that pays on so many rows. A row counts once for each draw."""
         last = self.orthants[-1]
-        if not last.independent and is_worth_compiling(rows * self.parameters[..., 0].size, last.size):
+        if not last.independent and is_worth_compiling(rows, last.size):
             self.orthants = [Orthant(one.correlation, one.rough, one.fine, compiled=True) for one in self.orthants]
 
     def indices(self, pieces: Mapping[int, Array], rows: int, intercepts: bool = True) -> Array:

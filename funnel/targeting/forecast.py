@@ -83,6 +83,17 @@ class Forecast:
             for position, piece in enumerate(equation.pieces, span.start + 1)
         }
 
+    @cached_property
+    def in_point(self) -> list[int]:
+        """The positions of the pieces that the point estimate uses."""
+        return [one for one in self.pieces if self.model.point[one]]
+
+    @cached_property
+    def in_draws(self) -> list[int]:
+        """And those that it or any draw does."""
+        used = np.any([self.model.point, *self.model.parameter_draws], 0)
+        return [one for one in self.pieces if used[one]]
+
     def source(self, carried: Mapping[str, str], numbered: bool = False) -> str:
         """The table's rows under the names that terms and amounts read, with further columns."""
         return columns.select(
@@ -120,7 +131,7 @@ class Forecast:
         The pieces are those at `positions`, or else those that the point estimate uses. Each is computed once.
         If they are `summed`, only each stage's index is fetched.
         """
-        wanted = [one for one in self.pieces if self.model.point[one]] if positions is None else list(positions)
+        wanted = self.in_point if positions is None else list(positions)
         slots: dict[str, int] = {}
         layouts = []
         for number, scenario in enumerate(scenarios):

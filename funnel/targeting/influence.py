@@ -112,6 +112,7 @@ def influence(
             raise OptionError("The model has no covariates, so there is nothing to change.")
         scenarios = {repr(one.changed): replace(one, at=start) for _, *pair, _ in contrasts for one in pair}
         listed = list(scenarios.values())
+        population.expect(len(listed))
         means = population.means(listed, sampled=len(listed) * population.sizes[0] > 10_000_000)[0]
         figures = dict(zip(scenarios, population.versions(listed, means)))
     rows: dict[str, list[tuple[Any, ...]]] = {"effects": [], "rates": [], "profit": []}

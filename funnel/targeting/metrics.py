@@ -48,7 +48,8 @@ class Ranking:
         self.running = np.concatenate([[0], np.cumsum(self.blocks(weight))])
 
     def blocks(self, values: Array) -> Array:
-        return np.asarray(np.add.reduceat(values[self.order], self.starts))
+        ordered = values[self.order]
+        return ordered if len(self.starts) == len(ordered) else np.asarray(np.add.reduceat(ordered, self.starts))
 
     def down_to(self, depths: Array, values: Array) -> Array:
         """The sum of `values` over the best share of the weight. A block that the cut falls in counts in proportion."""

@@ -24,6 +24,7 @@ from funnel.targeting.forecast import Forecast, Inputs
 
 WEIGHT, SEGMENT, PLACE = "__funnel_weight", "__funnel_segment", "__funnel_place"
 _SAMPLE_ROWS = 20_000
+_DRAWN_ROWS = 3_000  # over all scenarios, for which every draw is computed
 _MOST_SEGMENTS = 200
 
 
@@ -49,8 +50,6 @@ class Population:
         self.sizes = dict(table.rows(f"SELECT {SEGMENT}, count(*) FROM {self.source} GROUP BY 1 ORDER BY 1"))
         if not self.sizes:
             raise DataError("The table has no rows.")
-        forecast.chances.expect(2 * sum(self.sizes.values()))
-        self.draws.expect(3_000)
         shares = ", ".join(sql.number(1.1 * _SAMPLE_ROWS / self.sizes.get(code, 1)) for code in range(len(self.labels)))
         self.sample = unique_name()
         table.connection.execute(
@@ -61,6 +60,12 @@ class Population:
             f"{SEGMENT}, {PLACE}"
         )
         self._bases: dict[int, tuple[Array, Array]] = {}
+
+    def expect(self, scenarios: int, besides: int = 0) -> None:
+        """So many will be averaged over the table and over the draws, and `besides` rows in each segment."""
+        each = besides + _DRAWN_ROWS * len(self.draws.parameters)
+        for chances in (self.forecast.chances, self.draws):
+            chances.expect(scenarios * sum(self.sizes.values()) + each * len(self.sizes))
 
     def _part(self, segment: int, rows: int) -> str:
         return f"(FROM {self.sample} WHERE {SEGMENT} = {segment} AND {PLACE} < {rows})"
@@ -86,9 +91,9 @@ class Population:
 
         Any arithmetic on the figures applies to all versions alike, and `estimate` reads the result.
         """
-        rows = int(np.clip(3_000 // len(scenarios), 150, 1_000)) // (3 if self.forecast.stages > 4 else 1)
+        rows = int(np.clip(_DRAWN_ROWS // len(scenarios), 150, 1_000)) // (3 if self.forecast.stages > 4 else 1)
         (((weights,), found),) = self.forecast.stream(
-            self._part(segment, rows), scenarios, [WEIGHT], self.forecast.pieces
+            self._part(segment, rows), scenarios, [WEIGHT], self.forecast.in_draws
         )
         share = as_numpy(weights) / as_numpy(weights).sum()
 
@@ -109,11 +114,10 @@ class Population:
             codes = covariate.category.codes(levels) if covariate.category else {}
             columns[code := f"__funnel_code_{number}"] = pl.Series([codes.get(level, 0) for level in levels])
             scenario |= covariate.set_from(value, code)
-        touched = [
-            one for one, (_, piece) in forecast.pieces.items() if set(inputs(piece.expression)) & set(scenario.changed)
-        ]
+        changed = set(scenario.changed)
+        touched = [one for one in forecast.in_point if changed.intersection(inputs(forecast.pieces[one][1].expression))]
         if segment not in self._bases:  # one set of covariates is varied throughout, so the rest is summed once
-            fixed = [one for one in forecast.pieces if one not in touched and forecast.model.point[one]]
+            fixed = [one for one in forecast.in_point if one not in touched]
             parts = list(forecast.stream(self._part(segment, 2 * _SAMPLE_ROWS), [Scenario()], [WEIGHT], fixed))
             weight = np.concatenate([as_numpy(extra[0]) for extra, _ in parts])
             self._bases[segment] = weight, np.concatenate([forecast.indices(found[0]) for _, found in parts], 1)

@@ -92,13 +92,13 @@ class Scorer:
         computed = {"note": forecast.note_sql} | ({"match": self._match} if self._match else {})
         forecast.chances.expect(table.size * len(scenarios))
         if draws:
-            draws.expect(min(table.size, self.most or table.size))
+            draws.expect(min(table.size, self.most or table.size) * len(draws.parameters))
         summed = table.size > 1_000_000 and not (draws or self.reasons)
         stream = forecast.stream(
             forecast.source(carried),
             scenarios,
             [*carried, *computed.values()],
-            forecast.pieces if draws else None,
+            forecast.in_draws if draws else None,
             summed,
         )
 

@@ -145,10 +145,10 @@ def find_target(
     for covariate in asked:
         if covariate.key not in forecast.readings:
             raise OptionError(f"{covariate.name} acts only after the goal, '{model.equations[goal].stage}'.")
-    if stages > 3:
-        forecast.chances.expect(_SEARCHED_ROWS)
     with single_blas():
-        search = _Search(Population(forecast, weight, by), asked, -1 if amounts else goal)
+        population = Population(forecast, weight, by)
+        population.expect(2, _SEARCHED_ROWS)
+        search = _Search(population, asked, -1 if amounts else goal)
         frames = search.frames()
     if not by:
         frames = [frame.drop("segment") for frame in frames]
