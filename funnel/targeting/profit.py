@@ -2,13 +2,16 @@
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
+from funnel.stages.quadrature import Array
+from funnel.stages.threads import in_order
 from funnel.tables.arrays import as_numpy
 from funnel.tables.outcomes import Outcomes
 from funnel.targeting import money
 from funnel.targeting.backtest import Backtest, labelled_source
 from funnel.targeting.changes import Scenario
-from funnel.targeting.forecast import Forecast
+from funnel.targeting.forecast import Forecast, Inputs
 from funnel.targeting.metrics import Pile, Ranking
 
 
@@ -16,14 +19,18 @@ def profit_by_depth(forecast: Forecast, outcomes: Outcomes) -> pl.DataFrame:
     """depth, rows, expected and realised, for a list ranked by expected profit. The best depth is among the rows."""
     pile, last = Pile(), len(outcomes.stages) - 1
     passes = np.arange(forecast.stages) if forecast.model.kind != "collapsed" else np.array([last])
-    for extra, (own,) in forecast.stream(labelled_source(forecast, outcomes), [Scenario()], ["progress", "weight"]):
-        progress, weight = map(as_numpy, extra)
+    forecast.chances.expect(outcomes.rows)
+
+    def profits(chunk: tuple[list[pa.Array], list[Inputs]]) -> tuple[Array, ...]:
+        (progress, weight), (own,) = map(as_numpy, chunk[0]), chunk[1]
         rows, standing_in = Backtest(progress, weight, np.empty(0)).settled(outcomes, 0, last)
-        expected = money.expected(forecast.amounts, own.amounts, forecast.chances.passing(forecast.indices(own)))[0][
-            rows
-        ]
-        realised = money.expected(forecast.amounts, own.amounts, 1.0 * (progress > 2 * passes[:, None] + 1))[0][rows]
-        pile.add(expected, standing_in, standing_in * expected, standing_in * realised)
+        chances = forecast.chances.passing(forecast.indices(own)), 1.0 * (progress > 2 * passes[:, None] + 1)
+        expected, realised = (money.expected(forecast.amounts, own.amounts, one)[0][rows] for one in chances)
+        return expected, standing_in, standing_in * expected, standing_in * realised
+
+    stream = forecast.stream(labelled_source(forecast, outcomes), [Scenario()], ["progress", "weight"])
+    for columns in in_order(profits, stream):
+        pile.add(*columns)
     worth, weight, *sums = pile.columns()
     depths = np.unique(np.append(np.linspace(0, 1, 51), min(1, weight[worth > 0].sum() / weight.sum())))
     ranking = Ranking(worth, weight)
