@@ -43,10 +43,11 @@ def read(training: Training, screening: Screening, settings: Settings) -> Readin
     features = _features(training, screening, wanted, settings)
     parts = []
     for batch in table.batches(
-        f"SELECT progress, weight, customer, {', '.join(map(sql.name, wanted))} FROM {source}", 16
+        f"SELECT progress, weight, customer, {', '.join(map(sql.name, wanted))} FROM {source}", 3 + len(wanted)
     ):
         progress, weight, who, *values = map(as_numpy, batch.columns)
-        parts.append((progress, weight, who, np.array([one.binned(own) for one, own in zip(features, values)])))
+        bins = np.array([one.binned(own) for one, own in zip(features, values)])
+        parts.append((progress.copy(), weight.copy(), who.copy(), bins))  # a view would keep the whole batch
     progress, weight, who, bins = (np.concatenate(own, -1) for own in zip(*parts))
     parts.clear()
     rows = np.flatnonzero((progress > 2 * stage) & (weight > 0))
