@@ -1,7 +1,7 @@
 """hb-additive beside R's bayesm, and every learner on 1,000 customers.
 
 apt-get install r-cran-bayesm
-python benchmarks/learners.py [bayesm] [thousand]
+python benchmarks/learners.py [bayesm] [thousand] [ceiling]
 """
 
 import logging
@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -64,7 +65,28 @@ def thousand(folder):
         report(f"{learner}, 1,000 customers of the GPS design", str(measured(*words, "-o", folder / "s.json")), "60 s")
 
 
+def ceiling(_):
+    """What hb-doc would gain if it were told how often the generator uses a pattern of each size."""
+
+    def hit_rate(size, seed):
+        data = funnel.simulate("screening", holdout=32, rule=f"doc-{size}", seed=seed)
+        rules = funnel.screen(data, "considered", by="customer", where="holdout = 0", learner="hb-doc")
+        return funnel.evaluate(rules, data, where="holdout = 1").screening["hit_rate"][0]
+
+    gains = []
+    for size, rate in enumerate((0.061, 0.025, 0.018, 0.017), 1):
+
+        def told(market, *_, size=size, rate=rate):
+            market.rates, market.alpha = np.where(np.arange(5) <= size, rate, 1e-12), 1e9
+            return market.random.random(4)
+
+        learnt = [hit_rate(size, seed) for seed in range(3)]
+        with mock.patch("funnel.stages.screening.hb_doc._Market.update", told):
+            gains += [hit_rate(size, seed) - one for seed, one in enumerate(learnt)]
+    report("hb-doc given the true rates: gain in hit rate", f"{100 * np.mean(gains):.1f} points")
+
+
 with tempfile.TemporaryDirectory() as name:
-    for part in (bayesm, thousand):
+    for part in (bayesm, thousand, ceiling):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             part(Path(name))

@@ -61,15 +61,18 @@ class Orthant:
             self._conditionals[variables] = conditional, others
         return self._conditionals[variables]
 
-    def probability(self, limits: Sequence[Array]) -> Array:
+    def probability(self, limits: Sequence[Array], before: Array | None = None) -> Array:
+        """`before` is that of all variables but the last, which may spare some work."""
         loops, rows = _loops(self.compiled, self.rough), limits[0].shape[-1]
         step = loops.lanes * max(1, CACHE_VALUES * rows // max(1, self.plan.width * limits[0].size * loops.lanes))
+        arrays = [*limits, before] if before is not None and self.plan.pivot == self.size - 1 else limits
         if spare := -rows % loops.lanes:
-            limits = [np.concatenate([limit, np.zeros((*limit.shape[:-1], spare))], -1) for limit in limits]
-        if step >= rows:
-            return evaluate(self.plan, limits, loops)[..., :rows]
-        parts = [evaluate(self.plan, [one[..., i : i + step] for one in limits], loops) for i in range(0, rows, step)]
-        return np.concatenate(parts, axis=-1)[..., :rows]
+            arrays = [np.concatenate([one, np.zeros((*one.shape[:-1], spare))], -1) for one in arrays]
+        chunks = (
+            [arrays] if step >= rows else ([one[..., i : i + step] for one in arrays] for i in range(0, rows, step))
+        )
+        parts = [evaluate(self.plan, chunk[: self.size], loops, *chunk[self.size :]) for chunk in chunks]
+        return (np.concatenate(parts, axis=-1) if step < rows else parts[0])[..., :rows]
 
     def log_probability(self, limits: Sequence[Array]) -> Array:
         if self.size > 1 and self.independent:

@@ -150,13 +150,18 @@ class Loops:
         return np.asarray(terms.sum(0))
 
 
-def evaluate(plan: Plan, limits: Sequence[Array], loops: Loops) -> Array:
-    """The planned sum. Its error is absolute: far in the tails it may cancel to less than zero."""
+def evaluate(plan: Plan, limits: Sequence[Array], loops: Loops, rest: Array | None = None) -> Array:
+    """The planned sum, given any probability of the `rest` that is known.
+
+    Its error is absolute: far in the tails it may cancel to less than zero.
+    """
     own = limits[plan.pivot]
     total = loops.cdf(own)
     if plan.rest is None:
         return total
-    total *= evaluate(plan.rest, [limit for i, limit in enumerate(limits) if i != plan.pivot], loops)
+    if rest is None:
+        rest = evaluate(plan.rest, [limit for i, limit in enumerate(limits) if i != plan.pivot], loops)
+    total *= rest
     for pair in plan.pairs:
         inner = None
         if pair.conditional and pair.inner:

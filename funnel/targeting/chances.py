@@ -9,7 +9,6 @@ from funnel.stages.orthant import TAIL, Orthant, is_worth_compiling
 from funnel.stages.quadrature import Array
 
 FARTHEST = 1e3  # an index beyond this decides the stage as surely, and squares of it stay exact enough
-_CHUNK = 32_768
 
 
 class Chances:
@@ -49,26 +48,37 @@ class Chances:
         """P(pass stage k and all before | passed the first `given`)."""
         if np.any(given) or self.orthants[-1].independent:
             return passing_chances(self.logs(indices), given)
-        limits, chances = list(indices.clip(-FARTHEST, FARTHEST)), np.empty_like(indices)
-        for stage, orthant in enumerate(self.orthants[: len(limits)]):
-            np.minimum(orthant.probability(limits[: stage + 1]), chances[stage - 1] if stage else 1, out=chances[stage])
-        if len(tail := np.flatnonzero(np.atleast_2d(chances[-1] < TAIL).any(0))):
-            chances[..., tail] = passing_chances(self.logs(indices[..., tail]))
+        chances, tail = self._summed(indices)
+        if len(tail):
+            chances[..., tail] = passing_chances(self._careful_logs(indices[..., tail]))
         return chances
 
     def logs(self, indices: Array) -> Array:
         """The log probability of passing the first 0, 1, 2, ... stages."""
+        if self.orthants[-1].independent:
+            return self._careful_logs(indices)
+        chances, tail = self._summed(indices)
         logs = np.zeros((len(indices) + 1, *indices.shape[1:]))
-        for start in range(0, indices.shape[-1], _CHUNK):
-            limits, own = (
-                list(indices[..., start : start + _CHUNK].clip(-FARTHEST, FARTHEST)),
-                logs[..., start : start + _CHUNK],
-            )
-            for size, orthant in enumerate(self.orthants[: len(limits)], 1):
-                if self.orthants[-1].independent:
-                    own[size] = own[size - 1] + self.orthants[0].log_probability([limits[size - 1]])
-                else:
-                    np.minimum(orthant.log_probability(limits[:size]), own[size - 1], out=own[size])
+        np.log(chances.clip(TAIL, out=chances), out=logs[1:])
+        if len(tail):
+            logs[..., tail] = self._careful_logs(indices[..., tail])
+        return logs
+
+    def _summed(self, indices: Array) -> tuple[Array, np.ndarray]:
+        """The planned sums, none above the one before, and the rows for which they are too small to trust."""
+        limits, chances, before = list(indices.clip(-FARTHEST, FARTHEST)), np.empty_like(indices), None
+        for size, orthant in enumerate(self.orthants[: len(limits)], 1):
+            found = orthant.probability(limits[:size], before)
+            before = np.minimum(found, 1 if before is None else before, out=chances[size - 1])
+        return chances, np.flatnonzero(np.atleast_2d(chances[-1] < TAIL).any(0))
+
+    def _careful_logs(self, indices: Array) -> Array:
+        limits, logs = list(indices.clip(-FARTHEST, FARTHEST)), np.zeros((len(indices) + 1, *indices.shape[1:]))
+        for size, orthant in enumerate(self.orthants[: len(limits)], 1):
+            if self.orthants[-1].independent:
+                logs[size] = logs[size - 1] + self.orthants[0].log_probability([limits[size - 1]])
+            else:
+                np.minimum(orthant.log_probability(limits[:size]), logs[size - 1], out=logs[size])
         return logs
 
 
