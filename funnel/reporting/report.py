@@ -1,6 +1,5 @@
 """`funnel.report`: a model and how it does on a table, as one page to hand on."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -13,7 +12,7 @@ from funnel.results import Chart, Result, Section
 from funnel.stages import pictures
 from funnel.stages.estimates import MANY_LEVELS
 from funnel.stages.model import Model
-from funnel.stages.model_file import as_model
+from funnel.stages.model_file import as_model, file_of
 from funnel.tables.check import counts_frame, funnel_chart
 from funnel.tables.columns import Category, Number
 from funnel.tables.options import Assignments, LabelledOptions, OutcomeOptions, Source, as_list, part
@@ -66,7 +65,7 @@ def report(
     `value` and `cost` add the profit by list depth. `vary` names the covariates that get a target curve, each on its
     own. `compare` fits the three kinds on the data.
     """
-    files, model = [Path(model)] if isinstance(model, str | os.PathLike) else [], as_model(model)
+    files, model = file_of(model), as_model(model)
     amounts, read = (
         parse_amounts(model, len(model.equations) - 1, value, cost),
         part(options, OutcomeOptions, LabelledOptions),

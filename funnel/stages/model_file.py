@@ -52,6 +52,11 @@ def as_model(model: Model | str | Path) -> Model:
     return model
 
 
+def file_of(model: Model | str | Path) -> list[Path]:
+    """The model's file, if it was given as one. It is an input, which no output may overwrite."""
+    return [Path(model)] if isinstance(model, str | os.PathLike) else []
+
+
 def show(model: Model | str | Path) -> Model:
     """The model, which a terminal or notebook displays as its summary."""
     return as_model(model)

@@ -1,6 +1,5 @@
 """`funnel.score`: whom to contact."""
 
-import os
 from contextlib import nullcontext
 from numbers import Real
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from funnel.errors import OptionError, log, refuse
 from funnel.stages.model import Model
-from funnel.stages.model_file import as_model
+from funnel.stages.model_file import as_model, file_of
 from funnel.stages.threads import single_blas
 from funnel.tables.files import check_target
 from funnel.tables.options import (
@@ -81,7 +80,7 @@ def score(
         from funnel.targeting.export.spark import score_spark
 
         return cast("pl.DataFrame", score_spark(as_model(model), data, **others))
-    model_files = [Path(model)] if isinstance(model, str | os.PathLike) else []
+    model_files = file_of(model)
     run = Run(model := as_model(model), None if run_id is None else str(run_id))
     destination = Destination(
         output, into, database, replace, append, run.run_id, allow_empty, run.stamps() if into else {}

@@ -9,6 +9,7 @@ import numpy as np
 
 from funnel.errors import OptionError
 from funnel.stages.screening.answers import Answers, Learnt
+from funnel.stages.screening.customers import plain_rule
 from funnel.stages.screening.population import balanced
 from funnel.stages.screening.settings import Settings
 from funnel.stages.screening.space import Space
@@ -32,8 +33,8 @@ def learn(answers: Answers, settings: Settings) -> Learnt:
     def grow(customer: int) -> Rule:
         rows = answers.rows_of(customer)
         bins, passed = answers.bins[:, rows], answers.passed[rows]
-        if passed.all() or not passed.any():
-            return any_of([()] * bool(passed.any()))
+        if plain := plain_rule(passed):
+            return plain
         # A population's split must stand out from noise, which is as large as its rarer outcome is small.
         least = 0 if settings.by else 2 / min(passed.sum(), (~passed).sum())
         model = DecisionTreeClassifier(

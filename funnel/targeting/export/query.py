@@ -5,7 +5,7 @@ from pathlib import Path
 
 from funnel.errors import OptionError, fold, log
 from funnel.stages.model import Model, Screen
-from funnel.stages.model_file import as_model
+from funnel.stages.model_file import as_model, file_of
 from funnel.stages.normal import FARTHEST
 from funnel.tables import rules
 from funnel.tables import sql as pieces
@@ -37,7 +37,7 @@ def sql(
     output: str | Path | None = None,
 ) -> str:
     """A SELECT over `table` that gives the ids, `score`, `p_<stage>` and `note`, as `funnel.score` does, unranked."""
-    files, model = [Path(model)] if isinstance(model, str | Path) else [], as_model(model)
+    files, model = file_of(model), as_model(model)
     if not isinstance(table, str) or not table:
         raise OptionError("Name the table to score, as in --table prospects.")
     if output is not None:
