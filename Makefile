@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test test-engines test-examples lint wheel
+.PHONY: demo test test-engines test-long lint wheel
 
 demo: .venv/installed
 	$(BIN)/funnel demo
@@ -11,10 +11,10 @@ test: .venv/installed-test
 
 # Needs PostgreSQL's server programs, Java 17 and Chromium. The servers it starts are thrown away.
 test-engines: .venv/installed-engines
-	$(BIN)/pytest -q -m engines
+	$(BIN)/pytest -q -m "engines and not long"
 
-test-examples: .venv/installed-test
-	$(BIN)/pytest -q -m public
+test-long: .venv/installed-engines
+	$(BIN)/pytest -q -m long
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -52,7 +52,7 @@ def test_the_examples_run(page, run, monkeypatch, demo_folder):
     assert ran
 
 
-@pytest.mark.public
+@pytest.mark.long
 def test_the_examples_on_public_tables_print_what_the_page_shows(run, public_data):
     for name in ("mailer.csv", "hillstrom.csv"):
         shutil.copy(public_data(f"data/{name}"), name)

@@ -1,7 +1,7 @@
 """`funnel.screen`: screening rules on their own, as a model of one stage."""
 
 from pathlib import Path
-from typing import Any, Literal, Unpack, overload
+from typing import Any, Unpack
 
 import numpy as np
 from msgspec.structs import replace
@@ -25,10 +25,6 @@ from funnel.tables.training import Training, prepare
 _DRAWS = 200
 
 
-@overload
-def screen(data: Any = ..., outcome: str | None = ..., *, compare: Literal[True], **options: Any) -> Contest: ...
-@overload
-def screen(data: Any = ..., outcome: str | None = ..., *, compare: Literal[False] = ..., **options: Any) -> Screen: ...
 def screen(
     data: Any = None,
     outcome: str | None = None,

@@ -31,9 +31,9 @@ def _tested(data: pl.DataFrame, column: str, quick: bool) -> dict[str, Any]:
             one: screen(training, **_SURVEY, learner=learner, negate=one, complexity=1, compare=True)
             for one in (False, True)
         }
-        options["negate"] = max(fits, key=lambda one: fits[one].metrics["hit_rate"][0])
+        options["negate"] = max(fits, key=lambda one: fits[one].metrics["hit_rate"][0])  # type: ignore[union-attr]
     found = screen(data, **_SURVEY, learner=learner, compare=True, holdout="holdout = 1", **options)
-    return found.metrics.row(0, named=True)
+    return found.metrics.row(0, named=True)  # type: ignore[union-attr]
 
 
 def _simulation(study: Study, table: str, rules: tuple[str, ...], noise: float) -> Cells:

@@ -63,8 +63,9 @@ def test_agrees_with_brute_force(cells, exact, monkeypatch):
     assert found[2] == pytest.approx(spreads, rel=0.12)
 
 
-def test_quick_calibration():
-    assert min(calibration(stages=2, rows=300, runs=20).values()) > 0.005
+@pytest.mark.parametrize("runs", [8, pytest.param(40, marks=pytest.mark.long)])
+def test_calibration(runs):
+    assert min(calibration(stages=2, rows=300, runs=runs).values()) > 0.005
 
 
 @pytest.fixture(scope="module")

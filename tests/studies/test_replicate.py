@@ -1,3 +1,5 @@
+import pytest
+
 import funnel
 from funnel.studies import printed, wachtel_otter
 from funnel.studies.replicate import TITLES
@@ -16,6 +18,7 @@ def test_two_stages_fill_every_printed_cell_closely():
         assert abs(ours[cell] - figure) < {"W3.1": 0.17, "W3.2": 0.03}.get(cell[0], 7), cell
 
 
+@pytest.mark.long
 def test_the_command_draws_the_traces(run):
     done = run("replicate", "traces", "--quick", "-o", "traces.html")
     with open("traces.html", encoding="utf-8") as file:

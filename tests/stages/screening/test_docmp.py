@@ -119,7 +119,11 @@ def test_a_search_that_is_cut_short_says_so_and_its_gap_holds():
 
 @pytest.mark.parametrize(
     ("name", "outcome", "negate", "patterns"),
-    [("tic_tac_toe", "x_wins", False, 8), ("mushroom", "poisonous", False, 6), ("mushroom", "poisonous", True, 4)],
+    [
+        ("tic_tac_toe", "x_wins", False, 8),
+        ("mushroom", "poisonous", False, 6),
+        pytest.param("mushroom", "poisonous", True, 4, marks=pytest.mark.long),
+    ],
 )
 def test_the_public_rule_sets(public_data, name, outcome, negate, patterns):
     path = public_data(f"data/{name}.csv")

@@ -37,8 +37,18 @@ def agree(engine, model, rows, **options):
 
 @pytest.mark.parametrize(("stages", "given"), [(1, 0), (2, 0), (3, 0), (4, 0), (3, 2), (4, 3)])
 def test_dependent_stages_with_extreme_covariates(engine, stages, given):
-    if (engine[0], given) == ("spark", 3):
-        pytest.skip("Spark takes over 20 seconds to plan the finest integral of four stages")
+    if (engine[0], stages) == ("spark", 4):
+        pytest.skip("a long test has it")
+    agrees_on_extreme_covariates(engine, stages, given)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("given", [0, 3])
+def test_four_stages_on_spark(spark_engine, given):
+    agrees_on_extreme_covariates(("spark", spark_engine), 4, given)
+
+
+def agrees_on_extreme_covariates(engine, stages, given):
     rows = design(stages).draw(2000, stages).select(pl.col("^x.*$"))
     extremes = np.random.default_rng(0).choice([0, 1e-300, 5.5, 9, 38, 1e3, 1e100], (200, stages)) * np.resize(
         [1, -1, -1], (200, stages)
