@@ -21,14 +21,14 @@ _SMALL_ROWS = 5_000
 class Surface:
     """The log-likelihood. A `ridge` keeps the fit of a subsample finite where that subsample alone is separated."""
 
-    def __init__(self, design: Design, ridge: float = 0.0, rough: bool = False) -> None:
+    def __init__(self, design: Design, ridge: float = 0.0, rough: bool = False, near: Array | None = None) -> None:
+        """Given a point `near`, the curvature of those who failed the first stage is taken there once.
+
+        It hardly changes between maxima, and only steers the steps.
+        """
         self.design, self.ridge, self.rough = design, ridge, rough
         self.leverage = design.largest[np.concatenate(design.features)]
-        self.held: Array | None = None
-
-    def hold_curvature(self, point: Array) -> None:
-        """Of those who failed the first stage. It hardly changes between maxima, and only steers the steps."""
-        self.held = Likelihood(self.design, point[: self.design.size], np.empty(0)).total(curved=[1]).hessian
+        self.held = None if near is None else Likelihood(design, near[: design.size], np.empty(0)).total([1]).hessian
 
     def __call__(self, point: Array) -> Sums:
         size = self.design.size
@@ -114,11 +114,10 @@ class Search:
         size = self.design.size
         whole = self.design.rows <= 4 * _SEARCH_ROWS
         searched = (self.design if whole else self.design.thinned(_SEARCH_ROWS)).expecting(300 * (len(start) - size))
-        rough = Surface(searched, 0.0 if whole else 0.1, rough=True)
-        found = [first if whole else rough.climb(first.point, 1e-3)]
+        ridge, near = 0.0 if whole else 0.1, first.point if self.design.rows > _SMALL_ROWS else None
+        found = [first if whole else Surface(searched, ridge, rough=True).climb(first.point, 1e-3)]
+        rough = Surface(searched, ridge, rough=True, near=near)
         tried: list[Array] = []
-        if self.design.rows > _SMALL_ROWS:
-            rough.hold_curvature(first.point)
 
         def angles_of(point: Array) -> Array:
             return np.arcsin(np.sin(point[size:]))
